@@ -1,0 +1,21 @@
+find_package(benchmark REQUIRED)
+
+add_executable(rt_bench context.cpp workloads.cpp)
+target_link_libraries(rt_bench PRIVATE rt::rt rt_warnings benchmark::benchmark)
+
+# compare.py compiles these itself, to time the compiler. The target gives it their flags, and
+# puts them in the compilation database.
+add_library(rt_footprint OBJECT EXCLUDE_FROM_ALL
+  footprint/add_with_rt.cpp footprint/call_through_api.cpp footprint/launch.cpp)
+target_link_libraries(rt_footprint PRIVATE rt::rt rt_warnings)
+
+# Read by harness/toolchain.py: the compiler, then the flags that rt needs, one a line.
+set(includes "$<TARGET_PROPERTY:rt_footprint,INCLUDE_DIRECTORIES>")
+set(definitions "$<TARGET_PROPERTY:rt_footprint,COMPILE_DEFINITIONS>")
+file(GENERATE
+  OUTPUT "$<TARGET_FILE_DIR:rt_bench>/toolchain.txt"
+  CONTENT "${CMAKE_CXX_COMPILER}
+$<$<BOOL:${includes}>:-I$<JOIN:${includes},\n-I>>
+$<$<BOOL:${definitions}>:-D$<JOIN:${definitions},\n-D>>
+"
+  CONDITION "$<COMPILE_LANGUAGE:CXX>")

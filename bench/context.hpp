@@ -1,0 +1,12 @@
+#pragma once
+
+#include <functional>
+
+#include <rt/api.hpp>
+
+namespace bench {
+
+/// Calls `body` with a new CPU context that has the default options and empty caches.
+void with_new_context(const std::function<void(rt::AbstractContext&)>& body);
+
+}  // namespace bench

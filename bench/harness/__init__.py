@@ -1,0 +1,1 @@
+"""Installs the peers, runs them beside rt and reports the result."""

@@ -1,0 +1,86 @@
+"""JAX through jax.jit: python -m peers.jax_worker THREADS"""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from peers.worker import Case, seconds_per_call, serve, steady_sampler, workload_cases
+from peers.workloads import Ops, Tensor, dense_parameters, perceptron
+
+OPS = Ops(
+    from_numpy=jnp.asarray,
+    tanh=jnp.tanh,
+    sigmoid=jax.nn.sigmoid,
+    relu=jax.nn.relu,
+    rsqrt=jax.lax.rsqrt,
+    row_softmax=jax.nn.softmax,
+    row_mean=lambda x: jnp.mean(x, -1, keepdims=True),
+    sum=jnp.sum,
+    matmul_transposed=lambda a, b: a @ b.T,
+)
+
+
+class _Training(NamedTuple):
+    parameters: list[Tensor]
+    means: list[Tensor]
+    variances: list[Tensor]
+    step_number: Tensor
+
+
+def _cross_entropy(parameters: list[Tensor], images: Tensor, targets: Tensor) -> Tensor:
+    log_probabilities = jax.nn.log_softmax(perceptron(OPS, images, parameters))
+    return -jnp.mean(jnp.sum(log_probabilities * targets, -1))
+
+
+def _adam_step(state: _Training, images: Tensor, targets: Tensor) -> _Training:
+    gradients = jax.grad(_cross_entropy)(state.parameters, images, targets)
+    t = state.step_number
+    rate = 1e-3 * jnp.sqrt(1 - 0.999**t) / (1 - 0.9**t)
+    means = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, state.means, gradients)
+    variances = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, state.variances, gradients)
+    parameters = jax.tree.map(
+        lambda p, m, v: p - rate * m / (jnp.sqrt(v) + 1e-8), state.parameters, means, variances
+    )
+    return _Training(parameters, means, variances, t + 1)
+
+
+def _new_train_step() -> Callable[[], _Training]:
+    images, targets = OPS.normal(64, 784), jax.nn.one_hot(jnp.arange(64) % 10, 10)
+    parameters = dense_parameters(OPS, [784, 256, 128, 10])
+    means, variances = (jax.tree.map(jnp.zeros_like, parameters) for _ in range(2))
+    state = _Training(parameters, means, variances, jnp.float32(1))
+    jax.block_until_ready((state, images, targets))
+    compiled: Callable[..., _Training] = jax.jit(_adam_step, donate_argnums=0)
+
+    def step() -> _Training:
+        nonlocal state
+        state = compiled(state, images, targets)
+        return state
+
+    return step
+
+
+def _sample_first_call(_seconds: float) -> float:
+    step = _new_train_step()
+    jax.clear_caches()
+    return seconds_per_call(step, jax.block_until_ready, count=1)
+
+
+def _limit_threads(threads: int) -> None:
+    """XLA has no setting for this: it sizes its pools by the cores that it may run on."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    jax.config.update("jax_cpu_enable_async_dispatch", threads > 1)
+
+
+TRAINING_CASES: dict[str, Case] = {
+    "jit/train_step": lambda: steady_sampler(_new_train_step(), jax.block_until_ready),
+    "jit/train_step_first_call": lambda: _sample_first_call,
+}
+
+if __name__ == "__main__":
+    _limit_threads(int(sys.argv[1]))
+    serve(workload_cases(OPS, {"jit": jax.jit}, jax.block_until_ready) | TRAINING_CASES)
