@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <rt/core/abstract_tape.hpp>
+#include <rt/core/context.hpp>
+
+namespace rt {
+
+/// Whether a tape gives gradients once, or as often as it is asked.
+enum class Lifetime : std::uint8_t { once, persistent };
+using Lifetime::persistent;
+
+/// Records the ops of the calling thread for as long as it lives, to differentiate them. It follows
+/// watched tensors and all floating variables. Tapes nest, and work inside `jit`.
+class Tape {
+ public:
+  explicit Tape(AbstractContext& context, Lifetime lifetime = Lifetime::once)
+      : tape_(context.runtime().make_tape(lifetime == persistent)) {}
+
+  /// Follows a floating tensor from now on.
+  void watch(const Tensor& tensor) { tape_->watch(tensor); }
+
+  /// The gradient of the sum of `target`; zeros for a source that it does not depend on. Ends the
+  /// tape unless that is persistent.
+  Tensor gradient(const Tensor& target, Source source) {
+    return std::move(tape_->gradient(target, {}, {&source, 1}).front());
+  }
+  std::vector<Tensor> gradient(const Tensor& target, std::initializer_list<Source> sources) {
+    return tape_->gradient(target, {}, sources);
+  }
+  /// For a vector of tensors, of variables, or of `Source`s.
+  template <class T>
+  std::vector<Tensor> gradient(const Tensor& target, const std::vector<T>& sources) {
+    return tape_->gradient(target, {}, std::vector<Source>(sources.begin(), sources.end()));
+  }
+
+ private:
+  std::unique_ptr<detail::AbstractTape> tape_;
+};
+
+}  // namespace rt

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <rt/core/inline_vector.hpp>
+#include <rt/core/tensor.hpp>
+#include <rt/core/variable.hpp>
+
+namespace rt {
+
+/// Counters of one jitted function.
+struct JitStats {
+  std::size_t compilations = 0;
+  std::size_t calls = 0;
+};
+
+/// What a jitted function does for one signature. Printing it lists every step.
+struct PlanSummary {
+  std::string text;
+  std::size_t kernels = 0;        ///< Launches, matrix products included.
+  std::size_t transfers = 0;      ///< Copies between devices.
+  std::size_t scratch_bytes = 0;  ///< Memory for intermediate values.
+
+  template <class Traits>
+  friend std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out,
+                                                      const PlanSummary& plan) {
+    return out << plan.text;
+  }
+};
+
+namespace detail {
+
+using TensorList = InlineVector<Tensor, 4>;
+
+/// One call of a jitted function, with its arguments flattened in order.
+class Call {
+ public:
+  struct VariableArgument {
+    std::size_t position = 0;  ///< Among the tensors and variables together.
+    const Variable* variable = nullptr;
+  };
+
+  Call() = default;
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  /// Runs the C++ function with these in place of the tensor and variable arguments. Appends the
+  /// tensors of its result to `outputs`, and returns the result without them.
+  virtual std::shared_ptr<const void> trace(std::span<const Tensor> tensors,
+                                            std::span<const Variable> variables,
+                                            TensorList& outputs) const = 0;
+
+  InlineVector<const Tensor*, 8> tensors;
+  InlineVector<VariableArgument, 2> variables;
+  /// Everything else about the arguments: their types, lengths and constant values.
+  InlineVector<std::uint64_t, 6> constants;
+
+ protected:
+  ~Call() = default;
+};
+
+/// What `Jit` calls; exec/compiled_function.hpp implements it.
+class AbstractFunction {
+ public:
+  AbstractFunction() = default;
+  AbstractFunction(const AbstractFunction&) = delete;
+  AbstractFunction& operator=(const AbstractFunction&) = delete;
+  virtual ~AbstractFunction() = default;
+
+  /// Like `Call::trace` on the call's own arguments, through the cache.
+  virtual std::shared_ptr<const void> call(const Call&, TensorList& outputs) = 0;
+  virtual std::string graph(const Call&) = 0;
+  virtual PlanSummary plan(const Call&) = 0;
+  [[nodiscard]] virtual JitStats stats() const = 0;
+};
+
+}  // namespace detail
+}  // namespace rt

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include <rt/core/device.hpp>
+#include <rt/core/primitive.hpp>
+#include <rt/core/runtime.hpp>
+#include <rt/core/scalar.hpp>
+#include <rt/core/tensor.hpp>
+
+namespace rt {
+
+class Variable;
+
+/// Where ops go. An eager context runs them, a graph context records them for `jit`, and a tape
+/// remembers them for gradients and passes them on. A `Context` converts to a reference to this,
+/// which is what code outside the file that constructs it should take.
+class AbstractContext {
+ public:
+  enum class Kind : std::uint8_t { eager, graph, tape };
+
+  AbstractContext(const AbstractContext&) = delete;
+  AbstractContext& operator=(const AbstractContext&) = delete;
+  virtual ~AbstractContext() = default;
+
+  [[nodiscard]] virtual Kind kind() const = 0;
+  /// Applies one op. `outputs` has a place for each of its results.
+  virtual void execute(const Operation&, Inputs, std::span<Tensor> outputs) = 0;
+  virtual Tensor read(const Variable&) = 0;
+  virtual void assign(const Variable&, const Tensor& value) = 0;
+
+  /// A tensor with a copy of `values`, in row-major order.
+  template <Element T>
+  Tensor tensor(std::span<const T> values, const Shape& shape) {
+    detail::check_shape("tensor", shape);
+    if (static_cast<std::int64_t>(values.size()) != shape.product()) {
+      fail(Code::invalid_argument, "tensor: ", values.size(), " values do not fill the shape ",
+           shape, ", which holds ", shape.product());
+    }
+    return runtime().upload(values.data(), {dtype_of<T>(), shape});
+  }
+  template <Element T>
+  Tensor tensor(std::initializer_list<T> values, const Shape& shape) {
+    return tensor(std::span<const T>(values), shape);
+  }
+  /// The same, with the dtype taken from a contiguous range.
+  template <std::ranges::contiguous_range Range>
+  Tensor tensor(const Range& values, const Shape& shape) {
+    return tensor(std::span<const std::ranges::range_value_t<Range>>(values), shape);
+  }
+
+  /// A rank-0 tensor of the dtype of `T`.
+  template <Element T>
+  Tensor scalar(T value) {
+    return full({}, value, dtype_of<T>());
+  }
+
+  // These are compositions, defined in ops/creation.hpp and ops/random.hpp.
+  Tensor full(const Shape& shape, Scalar value, DType dtype = float32);
+  Tensor zeros(const Shape& shape, DType dtype = float32) { return full(shape, 0, dtype); }
+  Tensor ones(const Shape& shape, DType dtype = float32) { return full(shape, 1, dtype); }
+  /// 0, 1, ..., `size - 1`.
+  Tensor arange(std::int64_t size, DType dtype = int64);
+  /// Uniform in [0, 1).
+  Tensor uniform(const Shape& shape, DType dtype = float32);
+  /// Normal, with mean 0 and variance 1.
+  Tensor normal(const Shape& shape, DType dtype = float32);
+
+  /// Restarts the random sequence.
+  void seed(std::uint64_t seed) { runtime().seed(seed); }
+
+  /// The devices that are present, by priority.
+  [[nodiscard]] std::span<const AbstractDevice* const> devices() const {
+    return runtime().devices();
+  }
+  /// The device named "CPU:0", or the first of a type such as "GPU". If it is in the device list
+  /// but could not start, the error says why.
+  [[nodiscard]] const AbstractDevice& device(std::string_view name) const {
+    return runtime().device(name);
+  }
+  /// Sends this thread's ops to one device.
+  Scope on(const AbstractDevice& device) { return {runtime(), {.device = &own(device)}}; }
+  Scope on(std::string_view device_name) { return on(device(device_name)); }
+
+  /// Waits for the queued work of every device.
+  void synchronize() { runtime().synchronize(); }
+
+  [[nodiscard]] detail::Runtime& runtime() const { return *runtime_; }
+
+  /// Returns `device`, having checked that it is one of this context's.
+  const AbstractDevice& own(const AbstractDevice& device) const {  // NOLINT(*-use-nodiscard)
+    for (const AbstractDevice* known : devices()) {
+      if (known == &device) return *known;
+    }
+    fail(Code::invalid_argument, "the device ", device.name(), " belongs to another context");
+  }
+
+ protected:
+  explicit AbstractContext(detail::Runtime& runtime) : runtime_(&runtime) {}
+
+ private:
+  detail::Runtime* runtime_;
+};
+
+namespace detail {
+
+[[gnu::noinline]] inline Tensor apply(Runtime& runtime, const Operation& operation, Inputs inputs) {
+  Tensor output;
+  runtime.current().execute(operation, inputs, {&output, 1});
+  return output;
+}
+
+}  // namespace detail
+
+/// Applies an op that has one result, in the current context of its inputs.
+template <std::same_as<Tensor>... Rest>
+Tensor apply_op(const Operation& operation, const Tensor& first, const Rest&... rest) {
+  return detail::apply(*first.state().runtime, operation, std::array{&first, &rest...});
+}
+
+inline Tensor Tensor::to(const AbstractDevice& device) const {
+  if (state().device == &device || is_literal()) return *this;
+  return apply_op({.op = Op::transfer, .device = &context().own(device)}, *this);
+}
+
+}  // namespace rt

@@ -1,0 +1,235 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <rt/core/device.hpp>
+#include <rt/core/dtype.hpp>
+#include <rt/core/shape.hpp>
+
+namespace rt {
+
+/// The primitives. Every op is one of them or a composition of them, and `primitive` describes
+/// each. Brackets list what `Operation::ints` holds.
+enum class Op : std::uint8_t {
+  // Scalar primitives broadcast their inputs, which share one dtype.
+  copy,     ///< A dense copy.
+  cast,     ///< To `Operation::dtype`. Floats saturate into integers, with NaN as 0.
+  bitcast,  ///< To `Operation::dtype`, of the same size.
+  negative,
+  abs,
+  floor,
+  ceil,
+  round,  ///< Ties go to even.
+  trunc,
+  sqrt,
+  exp,
+  log,
+  tanh,
+  sin,
+  cos,
+  add,
+  subtract,
+  multiply,
+  divide,  ///< Integers round down, and give 0 for a divisor of 0.
+  pow,
+  maximum,  ///< NaN if either is.
+  minimum,
+  bitwise_and,
+  bitwise_or,
+  bitwise_xor,
+  shift_left,  ///< A count outside the dtype's width shifts every bit out.
+  shift_right,
+  threefry,  ///< (key, counter): 64 random bits from Threefry-2x32 with 20 rounds.
+  equal,
+  not_equal,
+  less,
+  less_equal,
+  where,  ///< (bool condition, if true, if false)
+
+  // Reductions [axes] accumulate in `Operation::dtype`, and keep each axis with size 1.
+  sum,
+  prod,
+  max,
+  min,
+
+  // Views share their input's buffer.
+  identity,
+  stop_gradient,
+  reshape,       ///< [shape] Copies if no strides can express it.
+  broadcast_to,  ///< [shape]
+  permute_dims,  ///< [axes]
+  slice,         ///< [axis, start, count, step]
+
+  iota,          ///< [size] 0, 1, 2 and so on, in int32 or int64.
+  gather,        ///< [axis] (source, indices) The other axes broadcast.
+  scatter_add,   ///< [axis] (target, indices, updates) Adds in index order.
+  update_slice,  ///< [axis, start, count, step] (target, update)
+  matmul,        ///< The last two axes are the matrices; the others broadcast.
+  transfer,      ///< To `Operation::device`.
+  random_key,    ///< The next key of the context's random sequence, as a number.
+  composite,     ///< `Operation::composite`
+
+  // Only in graphs.
+  parameter,
+  capture,
+  constant,
+  read_variable,
+  assign_variable,
+
+  // Only in kernels.
+  load,
+  store,
+  fma,
+  from_half,
+  to_half,
+};
+
+enum class Family : std::uint8_t { scalar, comparison, reduction, view, other, internal };
+
+/// The dtypes that a primitive takes.
+enum class Domain : std::uint8_t { any, numeric, floating, integer, bitwise };
+
+struct Primitive {
+  Op op;
+  std::string_view name;
+  Family family;
+  std::uint8_t arity;
+  Domain domain = Domain::any;
+};
+
+namespace detail {
+
+[[gnu::visibility("hidden")]] inline constexpr auto primitives = std::to_array<Primitive>({
+    {Op::copy, "copy", Family::scalar, 1},
+    {Op::cast, "cast", Family::scalar, 1},
+    {Op::bitcast, "bitcast", Family::scalar, 1, Domain::numeric},
+    {Op::negative, "negative", Family::scalar, 1, Domain::numeric},
+    {Op::abs, "abs", Family::scalar, 1, Domain::numeric},
+    {Op::floor, "floor", Family::scalar, 1, Domain::floating},
+    {Op::ceil, "ceil", Family::scalar, 1, Domain::floating},
+    {Op::round, "round", Family::scalar, 1, Domain::floating},
+    {Op::trunc, "trunc", Family::scalar, 1, Domain::floating},
+    {Op::sqrt, "sqrt", Family::scalar, 1, Domain::floating},
+    {Op::exp, "exp", Family::scalar, 1, Domain::floating},
+    {Op::log, "log", Family::scalar, 1, Domain::floating},
+    {Op::tanh, "tanh", Family::scalar, 1, Domain::floating},
+    {Op::sin, "sin", Family::scalar, 1, Domain::floating},
+    {Op::cos, "cos", Family::scalar, 1, Domain::floating},
+    {Op::add, "add", Family::scalar, 2, Domain::numeric},
+    {Op::subtract, "subtract", Family::scalar, 2, Domain::numeric},
+    {Op::multiply, "multiply", Family::scalar, 2, Domain::numeric},
+    {Op::divide, "divide", Family::scalar, 2, Domain::numeric},
+    {Op::pow, "pow", Family::scalar, 2, Domain::floating},
+    {Op::maximum, "maximum", Family::scalar, 2, Domain::numeric},
+    {Op::minimum, "minimum", Family::scalar, 2, Domain::numeric},
+    {Op::bitwise_and, "bitwise_and", Family::scalar, 2, Domain::bitwise},
+    {Op::bitwise_or, "bitwise_or", Family::scalar, 2, Domain::bitwise},
+    {Op::bitwise_xor, "bitwise_xor", Family::scalar, 2, Domain::bitwise},
+    {Op::shift_left, "shift_left", Family::scalar, 2, Domain::integer},
+    {Op::shift_right, "shift_right", Family::scalar, 2, Domain::integer},
+    {Op::threefry, "threefry", Family::scalar, 2, Domain::integer},
+    {Op::equal, "equal", Family::comparison, 2},
+    {Op::not_equal, "not_equal", Family::comparison, 2},
+    {Op::less, "less", Family::comparison, 2, Domain::numeric},
+    {Op::less_equal, "less_equal", Family::comparison, 2, Domain::numeric},
+    {Op::where, "where", Family::scalar, 3},
+    {Op::sum, "sum", Family::reduction, 1},
+    {Op::prod, "prod", Family::reduction, 1},
+    {Op::max, "max", Family::reduction, 1},
+    {Op::min, "min", Family::reduction, 1},
+    {Op::identity, "identity", Family::view, 1},
+    {Op::stop_gradient, "stop_gradient", Family::view, 1},
+    {Op::reshape, "reshape", Family::view, 1},
+    {Op::broadcast_to, "broadcast_to", Family::view, 1},
+    {Op::permute_dims, "permute_dims", Family::view, 1},
+    {Op::slice, "slice", Family::view, 1},
+    {Op::iota, "iota", Family::other, 0},
+    {Op::gather, "gather", Family::other, 2},
+    {Op::scatter_add, "scatter_add", Family::other, 3, Domain::numeric},
+    {Op::update_slice, "update_slice", Family::other, 2},
+    {Op::matmul, "matmul", Family::other, 2, Domain::floating},
+    {Op::transfer, "transfer", Family::other, 1},
+    {Op::random_key, "random_key", Family::other, 0},
+    {Op::composite, "composite", Family::other, 0},
+    {Op::parameter, "parameter", Family::internal, 0},
+    {Op::capture, "capture", Family::internal, 0},
+    {Op::constant, "constant", Family::internal, 0},
+    {Op::read_variable, "read_variable", Family::internal, 0},
+    {Op::assign_variable, "assign_variable", Family::internal, 1},
+    {Op::load, "load", Family::internal, 0},
+    {Op::store, "store", Family::internal, 1},
+    {Op::fma, "fma", Family::internal, 3},
+    {Op::from_half, "from_half", Family::internal, 1},
+    {Op::to_half, "to_half", Family::internal, 1},
+});
+
+static_assert(
+    [] {
+      std::size_t index = 0;
+      for (const Primitive& entry : primitives) {
+        if (static_cast<std::size_t>(entry.op) != index++) return false;
+      }
+      return primitives.back().op == Op::to_half;
+    }(),
+    "the table follows the order of Op");
+
+}  // namespace detail
+
+constexpr const Primitive& primitive(Op op) {
+  return detail::primitives.data()[static_cast<std::size_t>(op)];
+}
+
+constexpr bool is_elementwise(Op op) { return op <= Op::where; }
+constexpr bool is_comparison(Op op) { return primitive(op).family == Family::comparison; }
+constexpr bool is_reduction(Op op) { return primitive(op).family == Family::reduction; }
+constexpr bool is_view(Op op) { return primitive(op).family == Family::view; }
+
+inline std::string to_string(Op op) { return std::string(primitive(op).name); }
+
+/// The inputs of an op, borrowed for the call.
+using Inputs = std::span<const Tensor* const>;
+
+struct Composite;
+
+/// A primitive with its attributes.
+struct Operation {
+  Op op = Op::identity;
+  DType dtype = float32;
+  const Composite* composite = nullptr;
+  const AbstractDevice* device = nullptr;  ///< If set, the op runs there whatever the scope.
+  Dims ints{};
+
+  [[nodiscard]] std::string_view name() const;
+
+  friend bool operator==(const Operation&, const Operation&) = default;
+};
+
+/// What a gradient rule sees of one executed op.
+struct Backward {
+  const Operation& operation;
+  std::span<const Tensor> inputs;
+  std::span<const Tensor> outputs;
+  std::span<const Tensor> output_gradients;
+};
+
+/// An op made of other ops. It stays one named node on a tape and in a graph, and runs as fused
+/// kernels, eagerly too. It must outlive the contexts that use it.
+struct Composite {
+  std::string_view name;
+  /// Computes the outputs from the inputs alone: no captured tensors, variables or random draws.
+  void (*decompose)(const Operation&, Inputs, std::span<Tensor> outputs) = nullptr;
+  /// The gradient for one input, or an empty Tensor for zero. Without this rule, the
+  /// decomposition is differentiated.
+  Tensor (*gradient)(const Backward&, std::size_t input) = nullptr;
+};
+
+inline std::string_view Operation::name() const {
+  return composite != nullptr ? composite->name : primitive(op).name;
+}
+
+}  // namespace rt

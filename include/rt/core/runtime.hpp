@@ -1,0 +1,124 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include <rt/core/device.hpp>
+#include <rt/core/primitive.hpp>
+#include <rt/core/shape.hpp>
+
+namespace rt {
+
+class AbstractContext;
+
+namespace detail {
+
+class AbstractFunction;
+class AbstractTape;
+class Runtime;
+struct TensorState;
+
+/// One override on a thread's stack of scopes. Fields left empty defer to the frames below.
+struct Frame {
+  AbstractContext* context = nullptr;
+  const AbstractDevice* device = nullptr;
+  PlacementRules placement{};
+
+  const Runtime* runtime = nullptr;
+  Frame* below = nullptr;
+  Frame** stack = nullptr;  ///< The top of the stack that holds this frame; null if none does.
+};
+
+/// Names a value of a graph that is being traced. Trace 0 means "not traced".
+struct Symbol {
+  std::uint64_t trace = 0;
+  std::uint32_t value = 0;
+};
+
+/// The state behind a Context, shared with every handle that it made. All of rt that is slow to
+/// compile is behind these virtual functions, so only a file that constructs a Context pays for it.
+class Runtime {
+ public:
+  Runtime() = default;
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  virtual void retain() noexcept = 0;
+  virtual void release() noexcept = 0;
+
+  /// Pushes a frame on the calling thread's stack.
+  virtual void enter(Frame& frame) noexcept = 0;
+  /// The innermost tape or trace of the calling thread, or else the eager context.
+  virtual AbstractContext& current() noexcept = 0;
+  virtual AbstractContext& eager() noexcept = 0;
+  /// The context that was current when `frame` was entered, or what has taken its place.
+  virtual AbstractContext& beneath(const Frame& frame) noexcept = 0;
+
+  [[nodiscard]] virtual std::span<const AbstractDevice* const> devices() const = 0;
+  [[nodiscard]] virtual const AbstractDevice& device(std::string_view name) const = 0;
+  /// The device for an op. Throws if an input is elsewhere and the policy forbids copying it.
+  virtual const AbstractDevice& place(const Operation&, Inputs) = 0;
+  virtual void synchronize() = 0;
+  virtual void seed(std::uint64_t seed) = 0;
+
+  virtual Tensor upload(const void* elements, const Spec&) = 0;
+  virtual void download(const Tensor&, void* elements) = 0;
+  /// A C++ number as a rank-0 tensor on no device. Kernels take it by value.
+  virtual Tensor literal(DType, std::uint64_t bits) = 0;
+  virtual Tensor placeholder(const Spec&, const AbstractDevice*, Symbol) = 0;
+  virtual void destroy(TensorState*) noexcept = 0;
+
+  virtual std::unique_ptr<AbstractTape> make_tape(bool persistent) = 0;
+  virtual std::unique_ptr<AbstractFunction> make_function() = 0;
+
+ protected:
+  virtual ~Runtime() = default;
+};
+
+/// Keeps a Runtime alive.
+class RuntimeRef {
+ public:
+  explicit RuntimeRef(Runtime& runtime) noexcept : runtime_(&runtime) { runtime.retain(); }
+  RuntimeRef(const RuntimeRef& other) noexcept : RuntimeRef(*other) {}
+  RuntimeRef& operator=(const RuntimeRef&) = delete;
+  ~RuntimeRef() { runtime_->release(); }
+
+  Runtime& operator*() const { return *runtime_; }
+  Runtime* operator->() const { return runtime_; }
+
+ private:
+  Runtime* runtime_;
+};
+
+}  // namespace detail
+
+/// An override that holds on the calling thread for as long as it lives. Scopes may end in any
+/// order, but on the thread that began them.
+class [[nodiscard]] Scope {
+ public:
+  Scope(detail::Runtime& runtime, const detail::Frame& frame) : runtime_(runtime), frame_(frame) {
+    runtime.enter(frame_);
+  }
+  Scope(const Scope&) = delete;
+  Scope& operator=(const Scope&) = delete;
+  ~Scope() { end(); }
+
+  /// Ends the override early.
+  void end() noexcept {
+    detail::Frame** link = std::exchange(frame_.stack, nullptr);
+    if (link == nullptr) return;
+    while (*link != &frame_) link = &(*link)->below;
+    *link = std::exchange(frame_.below, nullptr);
+  }
+
+  detail::Frame& frame() { return frame_; }
+
+ private:
+  detail::RuntimeRef runtime_;
+  detail::Frame frame_;
+};
+
+}  // namespace rt

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include <rt/core/context.hpp>
+#include <rt/core/tensor.hpp>
+
+namespace rt {
+namespace detail {
+
+struct VariableState {
+  explicit VariableState(Tensor initial)
+      : runtime(initial.state().runtime),
+        spec(initial.spec()),
+        device(&initial.device()),
+        trace(initial.state().symbol.trace),
+        value(std::move(initial)) {}
+
+  Runtime* runtime;
+  Spec spec;
+  const AbstractDevice* device;
+  std::uint64_t trace;  ///< The trace that made the variable and alone may use it, or 0.
+  Tensor value;         ///< Guarded by the eager context.
+};
+
+}  // namespace detail
+
+/// A shared handle to a tensor that can be replaced: the only mutable thing in rt. Its dtype, shape
+/// and device are those of its first value. It stands wherever a tensor does, for its current
+/// value.
+class Variable {
+ public:
+  explicit Variable(const Tensor& initial)
+      : state_(std::make_shared<detail::VariableState>(first_value(initial))) {}
+
+  // No move operations, so that a handle is never empty.
+  Variable(const Variable&) = default;
+  Variable& operator=(const Variable&) = default;
+  ~Variable() = default;
+
+  [[nodiscard]] DType dtype() const { return state_->spec.dtype; }
+  [[nodiscard]] const Shape& shape() const { return state_->spec.shape; }
+  [[nodiscard]] const AbstractDevice& device() const { return *state_->device; }
+
+  /// A snapshot, which later assignments leave alone.
+  [[nodiscard]] Tensor read() const { return state_->runtime->current().read(*this); }
+  operator Tensor() const { return read(); }  // NOLINT(*-explicit-*)
+
+  /// Replaces the value for every handle. Gradients do not flow through an assignment.
+  void assign(const Tensor& value) const {
+    if (value.spec() != state_->spec) {
+      fail(Code::invalid_argument, "assign: the variable is ", state_->spec, " and the value is ",
+           value.spec(), "; a variable keeps its dtype and shape");
+    }
+    state_->runtime->current().assign(*this, value);
+  }
+
+  [[nodiscard]] detail::VariableState& state() const { return *state_; }
+
+ private:
+  // Dense, and inside a trace a traced value, which makes the variable local to that trace.
+  static Tensor first_value(const Tensor& initial) {
+    const Op op = initial.state().dense ? Op::stop_gradient : Op::copy;
+    return apply_op({.op = op, .device = &initial.device()}, initial);
+  }
+
+  std::shared_ptr<detail::VariableState> state_;
+};
+
+}  // namespace rt

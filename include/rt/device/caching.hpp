@@ -1,0 +1,108 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <mutex>
+#include <new>
+#include <vector>
+
+#include <rt/device/allocator.hpp>
+
+namespace rt {
+
+/// Keeps freed blocks for reuse. A block is reused only on the stream that freed it, where the new
+/// work is ordered after the old, so neither call ever waits for the device.
+///
+/// Sizes round up by at most an eighth. The cache goes back to `Source` when that runs out, or when
+/// it would grow past the most that was ever in use (or 64 MiB, if that is more).
+template <Allocator Source>
+class Caching {
+ public:
+  Caching() = default;
+  Caching(const Caching&) = delete;
+  Caching& operator=(const Caching&) = delete;
+  ~Caching() { release_cache(); }
+
+  void* allocate(std::size_t bytes, Stream stream) {
+    if (bytes > largest_request) return nullptr;
+    const SizeClass size = classify(bytes);
+    const std::scoped_lock lock(mutex_);
+    void* block = reuse(size, stream);
+    if (block == nullptr) {
+      if (cached_ > std::max(peak_, smallest_cache)) release_cache();
+      block = source_.allocate(size.bytes, stream);
+    }
+    if (block == nullptr && cached_ > 0) {
+      release_cache();
+      block = source_.allocate(size.bytes, stream);
+    }
+    if (block != nullptr) peak_ = std::max(peak_, in_use_ += size.bytes);
+    return block;
+  }
+
+  void deallocate(void* block, std::size_t bytes, Stream stream) noexcept {
+    const SizeClass size = classify(bytes);
+    const std::scoped_lock lock(mutex_);
+    in_use_ -= size.bytes;
+    try {
+      free_.at(size.index).push_back({block, size.bytes, stream});
+      cached_ += size.bytes;
+    } catch (const std::bad_alloc&) {
+      source_.deallocate(block, size.bytes, stream);
+    }
+  }
+
+ private:
+  static constexpr std::size_t largest_request = std::size_t{1} << 62;
+  static constexpr std::size_t smallest_cache = std::size_t{64} << 20;
+  static constexpr std::size_t classes_per_doubling = 8;
+
+  struct SizeClass {
+    std::size_t index;
+    std::size_t bytes;
+  };
+
+  struct FreeBlock {
+    void* block;
+    std::size_t bytes;
+    Stream stream;
+  };
+
+  static SizeClass classify(std::size_t bytes) {
+    const auto width = static_cast<std::size_t>(std::bit_width(bytes - 1));
+    const std::size_t step_bits = std::max<std::size_t>(width, 10) - 4;
+    const std::size_t steps = ((bytes - 1) >> step_bits) + 1;
+    return {(step_bits - 6) * classes_per_doubling + steps, steps << step_bits};
+  }
+
+  void* reuse(SizeClass size, Stream stream) {
+    std::vector<FreeBlock>& blocks = free_.at(size.index);
+    const auto found = std::find_if(blocks.rbegin(), blocks.rend(),
+                                    [&](const FreeBlock& free) { return free.stream == stream; });
+    if (found == blocks.rend()) return nullptr;
+    void* block = found->block;
+    *found = blocks.back();
+    blocks.pop_back();
+    cached_ -= size.bytes;
+    return block;
+  }
+
+  void release_cache() noexcept {
+    for (std::vector<FreeBlock>& blocks : free_) {
+      for (const FreeBlock& free : blocks) source_.deallocate(free.block, free.bytes, free.stream);
+      blocks.clear();
+    }
+    cached_ = 0;
+  }
+
+  std::mutex mutex_;
+  Source source_;
+  std::array<std::vector<FreeBlock>, 55 * classes_per_doubling> free_;
+  std::size_t in_use_ = 0;
+  std::size_t peak_ = 0;
+  std::size_t cached_ = 0;
+};
+
+}  // namespace rt

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include <rt/compile/kernel.hpp>
+#include <rt/compile/launch.hpp>
+#include <rt/core/device.hpp>
+#include <rt/core/workers.hpp>
+
+namespace rt {
+
+/// What a context lends to its devices. It outlives them.
+struct DeviceEnvironment {
+  Workers& workers;
+};
+
+/// A place that holds tensors and runs kernels. Every function may be called from many threads,
+/// and the work that they ask for takes effect in the order of the calls.
+///
+/// - The constructor throws an Error with `Code::unavailable` if the hardware is missing. The
+///   context goes on without the device, and repeats the message when it is asked for.
+/// - `allocate` returns null if there is no room. Queued work may still use a block that is passed
+///   to `deallocate`. No size is 0.
+/// - `upload` has finished with the host's memory when it returns, and `download` has filled it.
+/// - A compiled kernel is destroyed before its device, but perhaps while its launches are queued.
+template <class D>
+concept Device =
+    std::constructible_from<D, const DeviceEnvironment&> &&
+    requires(D device, std::byte* block, const std::byte* input, void* host, const void* host_input,
+             std::size_t bytes, const Kernel& kernel, const Matmul& product) {
+      { D::type } -> std::convertible_to<std::string_view>;
+      { D::space } -> std::convertible_to<MemorySpace>;
+      { device.description() } -> std::convertible_to<std::string>;
+      { device.allocate(bytes) } -> std::same_as<void*>;
+      { device.deallocate(block, bytes) } noexcept;
+      device.upload(block, host_input, bytes);
+      device.download(host, input, bytes);
+      { device.compile(kernel) } -> std::convertible_to<std::shared_ptr<CompiledKernel>>;
+      device.matmul(product, input, input, block);
+      device.synchronize();
+    };
+
+/// The devices of a context, by priority.
+template <Device... Members>
+struct Devices {};
+
+}  // namespace rt

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <span>
+
+#include <rt/ops/elementwise.hpp>
+#include <rt/ops/manipulation.hpp>
+#include <rt/ops/reduction.hpp>
+
+namespace rt {
+namespace detail {
+
+inline void multiply_and_sum(const Operation& /*product*/, Inputs inputs,
+                             std::span<Tensor> result) {
+  const Tensor rows = expand_dims(*inputs[0], -1);
+  const Tensor terms = rows * expand_dims(*inputs[1], -3);
+  result[0] = astype(reduce(Op::sum, terms, -2, dropdims, widened(terms.dtype())), terms.dtype());
+}
+
+[[gnu::visibility("hidden")]] inline constexpr Composite integer_matmul_op{"matmul",
+                                                                           multiply_and_sum};
+
+inline Tensor matrix_product(const Tensor& a, const Tensor& b) {
+  const DType dtype = result_type(a.dtype(), b.dtype());
+  if (dtype == bool_) fail(Code::invalid_argument, "matmul: needs a numeric dtype, and got bool");
+  const DType wide = widened(dtype);
+  const Operation product = is_floating(dtype)
+                                ? Operation{.op = Op::matmul}
+                                : Operation{.op = Op::composite, .composite = &integer_matmul_op};
+  const Tensor left = astype(a, wide);
+  return astype(apply_op(product, left, astype(b, wide)), dtype);
+}
+
+}  // namespace detail
+
+/// The product of the matrices in the last two axes; the other axes broadcast. A vector acts as a
+/// row on the left and as a column on the right. 16-bit floats accumulate in float32.
+inline Tensor matmul(const Tensor& a, const Tensor& b) {
+  if (a.rank() == 0 || b.rank() == 0) {
+    fail(Code::invalid_argument, "matmul: ", a.shape(), " by ", b.shape(),
+         ": an operand has no axes; use * to scale");
+  }
+  if (a.shape().back() != b.size(b.rank() == 1 ? 0 : -2)) {
+    fail(Code::invalid_argument, "matmul: ", a.shape(), " by ", b.shape(),
+         ": the inner sizes differ; transpose one operand?");
+  }
+  if (a.rank() > 1 && b.rank() > 1) return detail::matrix_product(a, b);
+  const Tensor left = a.rank() == 1 ? expand_dims(a, 0) : a;
+  const Tensor product = detail::matrix_product(left, b.rank() == 1 ? expand_dims(b, 1) : b);
+  Axes added;
+  if (a.rank() == 1) added.push_back(-2);
+  if (b.rank() == 1) added.push_back(-1);
+  return squeeze(product, added);
+}
+
+}  // namespace rt
