@@ -1,0 +1,36 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_library(rt_test_support STATIC
+  support/array.cpp
+  support/contexts.cpp
+  support/op_runner.cpp
+  support/op_table.cpp
+  support/reference.cpp
+  support/samples.cpp)
+target_include_directories(rt_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(rt_test_support PUBLIC rt::rt GTest::gtest PRIVATE rt_warnings)
+
+# rt_add_test(NAME SOURCES... [LIBRARIES ...] [LABELS ...])
+# Builds a GoogleTest program, and lists each of its tests in ctest.
+function(rt_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;LABELS")
+  add_executable(${name} ${arg_UNPARSED_ARGUMENTS} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE
+    rt_test_support rt_warnings GTest::gtest_main ${arg_LIBRARIES})
+  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 900)
+  if(arg_LABELS)
+    # gtest_discover_tests cannot pass on a property that is a list.
+    set(script ${CMAKE_CURRENT_BINARY_DIR}/${name}_labels.cmake)
+    file(WRITE ${script}
+      "set_tests_properties(\${${name}_TESTS} PROPERTIES LABELS \"${arg_LABELS}\")\n")
+    set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})
+  endif()
+endfunction()
+
+rt_add_test(rt_tests
+  ops_test.cpp)
+
+if(TARGET rt::cuda AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include <rt/core/context.hpp>
+
+/// Every context that the tests use. They are constructed in one file, because that is slow to
+/// compile.
+namespace rt::test {
+
+using ContextPtr = std::unique_ptr<AbstractContext>;
+
+struct Settings {
+  int threads = 2;
+  std::uint64_t seed = 0;
+};
+
+/// One way of running kernels.
+struct Target {
+  std::string_view name;
+  ContextPtr (*make)(Settings);
+};
+
+/// Each CPU back end of this build, on memory that starts dirty and notices overruns; and a
+/// simulated device.
+const std::vector<Target>& targets();
+
+/// `Context<>`
+ContextPtr make_cpu(Settings settings = {});
+
+/// A simulated device and then the CPU, under each placement policy.
+ContextPtr make_silent(Settings settings = {});
+ContextPtr make_explicit(Settings settings = {});
+
+/// The bytes that each device of `make_capped` has.
+constexpr std::size_t memory_cap = std::size_t{1} << 20;
+/// Like `make_explicit`, with little memory.
+ContextPtr make_capped();
+
+}  // namespace rt::test
