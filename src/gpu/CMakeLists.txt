@@ -1,0 +1,30 @@
+# Before 12.8, loading generated code takes the driver's API instead of the runtime's.
+if(CUDAToolkit_VERSION VERSION_LESS 12.8)
+  message(STATUS "CUDA Toolkit ${CUDAToolkit_VERSION} is older than 12.8: rt::cuda is left out")
+  return()
+endif()
+
+add_library(rt_cuda STATIC
+  blocks.cpp
+  core.cpp
+  cublaslt.cpp
+  expression.cpp
+  generated_kernel.cpp
+  matmul.cpp
+  nvrtc.cpp
+  prelude.cpp
+  queue.cpp
+  schedule.cpp
+  source.cpp
+  status.cpp
+  toolkit_library.cpp)
+add_library(rt::cuda ALIAS rt_cuda)
+set_target_properties(rt_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+# The runtime is static, and NVRTC and cuBLASLt are loaded on first use, so that a program starts
+# where no part of CUDA is installed.
+target_link_libraries(rt_cuda
+  PUBLIC rt::rt
+  PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:rt_warnings>)
+set_source_files_properties(toolkit_library.cpp PROPERTIES
+  COMPILE_DEFINITIONS RT_TOOLKIT_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")

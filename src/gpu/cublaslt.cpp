@@ -1,0 +1,176 @@
+#include "cublaslt.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <memory>
+#include <utility>
+
+#include "status.hpp"
+#include "toolkit_library.hpp"
+
+namespace rt::gpu {
+namespace {
+
+constexpr std::uint64_t most_workspace = std::uint64_t{32} << 20;
+constexpr std::size_t workspace_alignment = 256;
+constexpr std::size_t most_cached_algorithms = 4096;
+
+// The header's inline functions that fill in a descriptor call the "_internal" ones.
+struct Api {
+  ToolkitLibrary library{"cublasLt"};
+  decltype(&cublasLtGetStatusString) status_string = library.find("cublasLtGetStatusString");
+  decltype(&cublasLtCreate) create = library.find("cublasLtCreate");
+  decltype(&cublasLtMatmulDescInit_internal) init_operation =
+      library.find("cublasLtMatmulDescInit_internal");
+  decltype(&cublasLtMatmulDescSetAttribute) set_operation =
+      library.find("cublasLtMatmulDescSetAttribute");
+  decltype(&cublasLtMatrixLayoutInit_internal) init_layout =
+      library.find("cublasLtMatrixLayoutInit_internal");
+  decltype(&cublasLtMatrixLayoutSetAttribute) set_layout =
+      library.find("cublasLtMatrixLayoutSetAttribute");
+  decltype(&cublasLtMatmulPreferenceInit_internal) init_preference =
+      library.find("cublasLtMatmulPreferenceInit_internal");
+  decltype(&cublasLtMatmulPreferenceSetAttribute) set_preference =
+      library.find("cublasLtMatmulPreferenceSetAttribute");
+  decltype(&cublasLtMatmulAlgoGetHeuristic) heuristic =
+      library.find("cublasLtMatmulAlgoGetHeuristic");
+  decltype(&cublasLtMatmul) matmul = library.find("cublasLtMatmul");
+};
+
+const Api& api() {
+  static const Api loaded;
+  return loaded;
+}
+
+void check(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? Code::resource_exhausted : Code::internal,
+       "matmul: cuBLASLt failed on GPU:0: ", api().status_string(status));
+}
+
+/// Never destroyed: at exit, the library shuts down before a context that was made earlier.
+cublasLtHandle_t handle() {
+  static cublasLtContext* const shared = [] {
+    cublasLtHandle_t created = nullptr;
+    check(api().create(&created));
+    return created;
+  }();
+  return shared;
+}
+
+/// `Value` must be the type that cublasLt.h gives for the attribute.
+template <class Setter, class Descriptor, class Attribute, class Value>
+void set(Setter setter, Descriptor& descriptor, Attribute attribute, Value value) {
+  check(setter(&descriptor, attribute, &value, sizeof value));
+}
+
+/// What every matrix of a batch is aligned to, up to 16 bytes. Blocks are aligned to more than
+/// that, so the algorithm, and with it the result, does not depend on where they happen to lie.
+std::uint32_t alignment_of(const std::byte* data, std::int64_t batch_stride, DType dtype) {
+  const auto step = static_cast<std::uintptr_t>(batch_stride * size_of(dtype));
+  return 1U << std::countr_zero(std::bit_cast<std::uintptr_t>(data) | step | 16U);
+}
+
+bool fits_32_bits(const Gemm& gemm) {
+  return std::max({gemm.m, gemm.n, gemm.k, gemm.a.leading_stride, gemm.b.leading_stride}) <=
+         std::numeric_limits<std::int32_t>::max();
+}
+
+}  // namespace
+
+/// cuBLASLt is column-major, and so sees each matrix transposed. It is asked for c' = b' * a'.
+struct CublasLt::Descriptors {
+  explicit Descriptors(const Gemm& gemm) {
+    const bool is_double = gemm.dtype == float64;
+    const cudaDataType type = is_double ? CUDA_R_64F : CUDA_R_32F;
+    check(api().init_operation(&operation, sizeof operation,
+                               is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, type));
+    for (const auto& [attribute, layout] : {std::pair(CUBLASLT_MATMUL_DESC_TRANSA, gemm.b),
+                                            std::pair(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a)}) {
+      set(api().set_operation, operation, attribute,
+          std::int32_t{layout.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
+    }
+
+    const auto describe = [&](cublasLtMatrixLayoutOpaque_t& matrix, std::int64_t rows,
+                              std::int64_t columns, const Gemm::Layout& layout) {
+      if (!layout.is_transposed) std::swap(rows, columns);
+      check(api().init_layout(&matrix, sizeof matrix, type, static_cast<std::uint64_t>(rows),
+                              static_cast<std::uint64_t>(columns), layout.leading_stride));
+      set(api().set_layout, matrix, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+          static_cast<std::int32_t>(gemm.batch));
+      set(api().set_layout, matrix, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+          layout.batch_stride);
+    };
+    describe(a, gemm.m, gemm.k, gemm.a);
+    describe(b, gemm.k, gemm.n, gemm.b);
+    describe(c, gemm.m, gemm.n, gemm.c());
+  }
+
+  cublasLtMatmulDescOpaque_t operation{};
+  cublasLtMatrixLayoutOpaque_t a{};
+  cublasLtMatrixLayoutOpaque_t b{};
+  cublasLtMatrixLayoutOpaque_t c{};
+};
+
+CublasLt::Algorithm CublasLt::choose(const Problem& problem, Descriptors& descriptors) {
+  cublasLtMatmulPreferenceOpaque_t preference{};
+  check(api().init_preference(&preference, sizeof preference));
+  const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    set(api().set_preference, preference, attribute, value);
+  };
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace);
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+         std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.b_alignment);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.a_alignment);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.c_alignment);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.c_alignment);
+
+  auto& [operation, a, b, c] = descriptors;
+  cublasLtMatmulHeuristicResult_t best{};
+  int found = 0;
+  const cublasStatus_t status =
+      api().heuristic(handle(), &operation, &b, &a, &c, &c, &preference, 1, &best, &found);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
+  check(status);
+  if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
+  return best;
+}
+
+CublasLt::Algorithm CublasLt::algorithm_for(const Problem& problem, Descriptors& descriptors) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = algorithms_.find(problem); known != algorithms_.end()) {
+    return known->second;
+  }
+  if (algorithms_.size() == most_cached_algorithms) algorithms_.clear();
+  return algorithms_.emplace(problem, choose(problem, descriptors)).first->second;
+}
+
+bool CublasLt::multiply(const Gemm& gemm, const std::byte* a, const std::byte* b, std::byte* c) {
+  if (!fits_32_bits(gemm)) return false;
+  const CurrentGpu current;
+  Descriptors descriptors(gemm);
+  const Problem problem{gemm, alignment_of(a, gemm.a.batch_stride, gemm.dtype),
+                        alignment_of(b, gemm.b.batch_stride, gemm.dtype),
+                        alignment_of(c, gemm.c().batch_stride, gemm.dtype)};
+  const Algorithm algorithm = algorithm_for(problem, descriptors);
+  if (!algorithm) return false;
+
+  // An allocator need not align as strictly as cuBLASLt wants.
+  const std::size_t bytes = algorithm->workspaceSize;
+  std::size_t padded = bytes == 0 ? 0 : bytes + workspace_alignment;
+  const Queue::Scratch scratch(queue_, padded);
+  void* workspace = scratch.data();
+  std::align(workspace_alignment, bytes, workspace, padded);
+
+  const auto run = [&](auto one, auto zero) {
+    return api().matmul(handle(), &descriptors.operation, &one, b, &descriptors.b, a,
+                        &descriptors.a, &zero, c, &descriptors.c, c, &descriptors.c,
+                        &algorithm->algo, workspace, bytes, queue_.stream());
+  };
+  check(gemm.dtype == float64 ? run(1.0, 0.0) : run(1.0F, 0.0F));
+  return true;
+}
+
+}  // namespace rt::gpu

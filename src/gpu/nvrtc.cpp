@@ -1,0 +1,93 @@
+#include "nvrtc.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include <nvrtc.h>
+
+#include <rt/core/error.hpp>
+
+#include "toolkit_library.hpp"
+
+namespace rt::gpu {
+namespace {
+
+struct Api {
+  ToolkitLibrary library{"nvrtc", detail::join("libnvrtc-builtins.so.", CUDART_VERSION / 1000, '.',
+                                               CUDART_VERSION % 1000 / 10)};
+  decltype(&nvrtcGetErrorString) error_string = library.find("nvrtcGetErrorString");
+  decltype(&nvrtcGetNumSupportedArchs) count_targets = library.find("nvrtcGetNumSupportedArchs");
+  decltype(&nvrtcGetSupportedArchs) list_targets = library.find("nvrtcGetSupportedArchs");
+  decltype(&nvrtcCreateProgram) create = library.find("nvrtcCreateProgram");
+  decltype(&nvrtcDestroyProgram) destroy = library.find("nvrtcDestroyProgram");
+  decltype(&nvrtcCompileProgram) compile = library.find("nvrtcCompileProgram");
+  decltype(&nvrtcGetProgramLogSize) log_size = library.find("nvrtcGetProgramLogSize");
+  decltype(&nvrtcGetProgramLog) log = library.find("nvrtcGetProgramLog");
+  decltype(&nvrtcGetCUBINSize) cubin_size = library.find("nvrtcGetCUBINSize");
+  decltype(&nvrtcGetCUBIN) cubin = library.find("nvrtcGetCUBIN");
+  decltype(&nvrtcGetPTXSize) ptx_size = library.find("nvrtcGetPTXSize");
+  decltype(&nvrtcGetPTX) ptx = library.find("nvrtcGetPTX");
+};
+
+const Api& api() {
+  static const Api loaded;
+  return loaded;
+}
+
+void check(nvrtcResult result) {
+  if (result == NVRTC_SUCCESS) return;
+  fail(result == NVRTC_ERROR_OUT_OF_MEMORY ? Code::resource_exhausted : Code::internal,
+       "NVRTC failed: ", api().error_string(result));
+}
+
+/// The newest architecture that NVRTC knows, up to the given one.
+int nearest_target(int architecture) {
+  int count = 0;
+  check(api().count_targets(&count));
+  std::vector<int> ascending(static_cast<std::size_t>(count));
+  check(api().list_targets(ascending.data()));
+  const auto newer = std::ranges::upper_bound(ascending, architecture);
+  if (newer == ascending.begin()) {
+    fail(Code::unavailable, "NVRTC cannot compile for a GPU as old as sm_", architecture);
+  }
+  return newer[-1];
+}
+
+std::string fetch(nvrtcProgram program, decltype(Api::log_size) get_size, decltype(Api::log) get) {
+  std::size_t size = 0;
+  check(get_size(program, &size));
+  std::string bytes(size, '\0');
+  check(get(program, bytes.data()));
+  return bytes;
+}
+
+}  // namespace
+
+std::string compile_source(const std::string& source, int architecture) {
+  const int target = nearest_target(architecture);
+  const bool is_known = target == architecture;
+  const std::string target_option =
+      detail::join("--gpu-architecture=", is_known ? "sm_" : "compute_", target);
+  // Contraction is off because a value that two passes over a row compute must be the same in both.
+  const std::array options{target_option.c_str(), "--std=c++17",     "--minimal",
+                           "-default-device",     "--fmad=false",    "--ftz=false",
+                           "--prec-div=true",     "--prec-sqrt=true"};
+
+  nvrtcProgram program = nullptr;
+  check(api().create(&program, source.c_str(), "rt_kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(Api::destroy)> owner(&program, api().destroy);
+  const nvrtcResult result = api().compile(program, int{options.size()}, options.data());
+  if (result != NVRTC_SUCCESS) {
+    std::string log = fetch(program, api().log_size, api().log);
+    std::erase(log, '\0');
+    fail(Code::internal, "NVRTC refused a generated kernel (", api().error_string(result), "):\n",
+         log);
+  }
+  return is_known ? fetch(program, api().cubin_size, api().cubin)
+                  : fetch(program, api().ptx_size, api().ptx);
+}
+
+}  // namespace rt::gpu

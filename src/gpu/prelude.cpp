@@ -1,0 +1,163 @@
+#include "prelude.hpp"
+
+#include <cstddef>
+#include <string_view>
+
+#include <rt/core/error.hpp>
+
+#include "arguments.hpp"
+
+namespace rt::gpu {
+namespace {
+
+constexpr std::string_view scalars = R"cuda(
+using int8 = signed char;
+using int16 = short;
+using int32 = int;
+using int64 = long long;
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned;
+using uint64 = unsigned long long;
+using float32 = float;
+using float64 = double;
+
+// The low bytes of x.
+template <class To, class From>
+To bits_as(From x) {
+  To result;
+  memcpy(&result, &x, sizeof result);
+  return result;
+}
+
+inline float32 from_half(uint32 bits) {
+  float32 result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(uint16(bits)));
+  return result;
+}
+
+inline uint32 to_half(float32 x) {
+  uint16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+
+template <class T>
+T maximum(T a, T b) { return a != a || a >= b ? a : b; }
+
+template <class T>
+T minimum(T a, T b) { return a != a || a <= b ? a : b; }
+
+template <class T>
+constexpr bool is_signed() { return T(-1) < T(0); }
+
+template <class T>
+T floor_divide(T a, T b) {
+  if (b == 0) return 0;
+  if constexpr (is_signed<T>()) {
+    if (b == -1) return T(0 - uint64(a));
+    return a / b - T(a % b != 0 && (a < 0) != (b < 0));
+  } else {
+    return a / b;
+  }
+}
+
+template <class T>
+T shift_left(T a, T count) { return uint64(count) < 8 * sizeof a ? T(uint64(a) << count) : T(0); }
+
+template <class T>
+T shift_right(T a, T count) {
+  if (uint64(count) < 8 * sizeof a) return a >> count;
+  return is_signed<T>() ? a >> (8 * sizeof a - 1) : T(0);
+}
+)cuda";
+
+// See arguments.hpp.
+constexpr std::string_view arguments = R"cuda(
+struct Fault {
+  uint64 found, index;
+};
+
+struct Parameter {
+  void* address;
+  uint64 bits;
+  int64 indexed_stride, indexed_size, strides[max_axes];
+};
+
+template <int count>
+struct Arguments {
+  int64 items, length, chunk;
+  int lane_bits, spacing_bits;
+  Fault* faults;
+  int64 sizes[max_axes];
+  Parameter parameters[count];
+};
+
+// Moves `element` along the indexed axis, or reports the index and returns false.
+template <class T>
+bool seek(T*& element, int64 index, const Parameter& parameter, Fault* fault) {
+  const int64 position = index < 0 ? index + parameter.indexed_size : index;
+  if (position < 0 || position >= parameter.indexed_size) {
+    atomicMax(&fault->found, uint64(1));
+    atomicMax(&fault->index, uint64(index));
+    return false;
+  }
+  element += position * parameter.indexed_stride;
+  return true;
+}
+)cuda";
+
+constexpr std::string_view teams = R"cuda(
+struct Team {
+  int lane_bits, spacing_bits;
+
+  uint32 lanes() const { return 1u << lane_bits; }
+  uint32 lane() const { return threadIdx.x >> spacing_bits & (lanes() - 1); }
+  uint32 per_block() const { return block_threads >> lane_bits; }
+  uint32 place_in_block() const {
+    const uint32 low = threadIdx.x & ((1u << spacing_bits) - 1);
+    return threadIdx.x >> (spacing_bits + lane_bits) << spacing_bits | low;
+  }
+
+  static void* exchange() {
+    __shared__ uint64 slots[block_threads];
+    return slots;
+  }
+
+  // Combines the lanes' values in a fixed order, and gives each lane the same bits. Every thread
+  // of the block must call it.
+  template <class T, class Combine>
+  T reduce(T value, Combine combine) const {
+    const uint32 end = lanes() << spacing_bits;
+    uint32 step = 1u << spacing_bits;
+    for (; step < end && step < 32; step *= 2) {
+      const T other = __shfl_xor_sync(0xffffffffu, value, step);
+      const bool is_upper = (threadIdx.x & step) != 0;
+      value = combine(is_upper ? other : value, is_upper ? value : other);
+    }
+    if (step == end) return value;
+
+    T* const values = static_cast<T*>(exchange());
+    __syncthreads();
+    values[threadIdx.x] = value;
+    __syncthreads();
+    const uint32 first = threadIdx.x & ~(end - step);
+    value = values[first];
+    for (uint32 next = step; next < end; next += step) value = combine(value, values[first + next]);
+    return value;
+  }
+};
+)cuda";
+
+}  // namespace
+
+std::string prelude() {
+  constexpr std::size_t one_parameter_bytes =
+      offsetof(Arguments, parameters) + sizeof(Arguments::Parameter);
+  // Enumerators, because a constexpr variable would take device memory in each module.
+  return detail::join("enum : unsigned { block_threads = ", block_threads,
+                      ", max_axes = ", max_axes, " };\n", scalars, arguments,
+                      "static_assert(sizeof(Arguments<1>) == ", one_parameter_bytes, ");\n", teams);
+}
+
+}  // namespace rt::gpu

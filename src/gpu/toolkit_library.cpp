@@ -1,0 +1,38 @@
+#include "toolkit_library.hpp"
+
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
+
+#include <rt/core/error.hpp>
+
+namespace rt::gpu {
+namespace {
+
+void* load(const std::string& path) { return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL); }
+
+}  // namespace
+
+ToolkitLibrary::ToolkitLibrary(std::string_view name, const std::string& companion) {
+  const std::string file = detail::join("lib", name, ".so.", CUDART_VERSION / 1000);
+  handle_ = load(file);
+  if (handle_ != nullptr) return;
+  const std::string reason = dlerror();  // NOLINT(concurrency-mt-unsafe): it is per thread
+
+  const std::string folder = RT_TOOLKIT_LIBRARY_DIR "/";
+  if (!companion.empty()) load(folder + companion);
+  handle_ = load(folder + file);
+  if (handle_ == nullptr) {
+    fail(Code::unavailable, "GPU:0 needs ", file, " from the CUDA Toolkit, which did not load (",
+         reason, "); install it, or add its folder to LD_LIBRARY_PATH");
+  }
+}
+
+ToolkitLibrary::Symbol ToolkitLibrary::find(const char* function) const {
+  void* address = dlsym(handle_, function);
+  if (address == nullptr) {
+    fail(Code::unavailable, "GPU:0 needs ", function, ", which the installed CUDA Toolkit lacks");
+  }
+  return {address};
+}
+
+}  // namespace rt::gpu

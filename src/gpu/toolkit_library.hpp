@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace rt::gpu {
+
+/// A shared library of the CUDA Toolkit, loaded at run time. It is never unloaded, because such
+/// libraries leave exit handlers and threads behind.
+class ToolkitLibrary {
+ public:
+  /// Converts to a pointer to any function.
+  struct Symbol {
+    void* address;
+
+    template <class Function>
+    operator Function*() const {                    // NOLINT(*-explicit-*)
+      return reinterpret_cast<Function*>(address);  // NOLINT(*-reinterpret-cast): as dlsym requires
+    }
+  };
+
+  /// Loads lib`name`.so of this build's major CUDA version, from the loader's search path or else
+  /// from the toolkit of this build. In the second case, the file `companion`, which the library
+  /// opens by name, is loaded from there too. Throws `Code::unavailable`.
+  explicit ToolkitLibrary(std::string_view name, const std::string& companion = {});
+
+  [[nodiscard]] Symbol find(const char* function) const;
+
+ private:
+  void* handle_ = nullptr;
+};
+
+}  // namespace rt::gpu
