@@ -3,6 +3,7 @@ include(GoogleTest)
 
 add_library(rt_test_support STATIC
   support/array.cpp
+  support/checks.cpp
   support/contexts.cpp
   support/op_runner.cpp
   support/op_table.cpp
@@ -18,7 +19,7 @@ function(rt_add_test name)
   add_executable(${name} ${arg_UNPARSED_ARGUMENTS} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE
     rt_test_support rt_warnings GTest::gtest_main ${arg_LIBRARIES})
-  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 900)
+  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60)
   if(arg_LABELS)
     # gtest_discover_tests cannot pass on a property that is a list.
     set(script ${CMAKE_CURRENT_BINARY_DIR}/${name}_labels.cmake)
@@ -29,7 +30,36 @@ function(rt_add_test name)
 endfunction()
 
 rt_add_test(rt_tests
-  ops_test.cpp)
+  caching_test.cpp
+  devices_test.cpp
+  errors_test.cpp
+  jit_test.cpp
+  ops_test.cpp
+  plan_test.cpp
+  random_programs_test.cpp
+  tape_test.cpp
+  values_test.cpp)
+
+add_executable(rt_standalone standalone.cpp)
+target_link_libraries(rt_standalone PRIVATE rt::rt rt_warnings)
+target_compile_definitions(rt_standalone PRIVATE RT_NO_XBYAK)
+add_test(NAME Standalone.RunsWithoutXbyak COMMAND rt_standalone)
+
+# Each public header compiles alone.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS
+  RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/rt/*.hpp)
+if(NOT TARGET xbyak::xbyak)
+  list(FILTER headers EXCLUDE REGEX "x86")
+endif()
+add_library(rt_headers_alone OBJECT)
+foreach(header IN LISTS headers)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
+  file(CONFIGURE OUTPUT ${source} CONTENT "#include <${header}>\n")
+  target_sources(rt_headers_alone PRIVATE ${source})
+endforeach()
+target_link_libraries(rt_headers_alone PRIVATE rt::rt rt_warnings)
+target_compile_options(rt_headers_alone PRIVATE -O0 -g0)
+set_target_properties(rt_headers_alone PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 if(TARGET rt::cuda AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
   add_subdirectory(cuda)
