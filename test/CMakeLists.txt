@@ -33,6 +33,7 @@ rt_add_test(rt_tests
   caching_test.cpp
   devices_test.cpp
   errors_test.cpp
+  exec_test.cpp
   jit_test.cpp
   ops_test.cpp
   plan_test.cpp

@@ -226,6 +226,10 @@ TEST_F(Effects, ACallThatFailsLeavesVariablesAsTheyWere) {
       return take(v, index);
     });
     EXPECT_TRUE(fails(Code::out_of_range, {"100"}, [&] { f(on.scalar(100)); }));
+    {
+      const Tape tape(on);
+      EXPECT_TRUE(fails(Code::out_of_range, {"100"}, [&] { f(on.scalar(100)); }));
+    }
     EXPECT_TRUE(holds(sum(v), {0}));
     EXPECT_TRUE(holds(f(on.scalar(99)), {1}));
   });
@@ -296,6 +300,14 @@ TEST_F(Tracing, ATensorThatEscapesIsRefused) {
   EXPECT_TRUE(fails(Code::failed_precondition, {"trace"}, [&] { jit(square)(leaked); }));
   EXPECT_TRUE(fails(Code::failed_precondition, {"trace"}, [&] { captures(vec({1})); }));
   EXPECT_TRUE(holds(v, {0}));
+}
+
+TEST_F(Tracing, RefusesWhatWouldActOnlyOnce) {
+  const auto reseeds = jit(ctx, [&] { ctx.seed(1); });
+  EXPECT_TRUE(fails(Code::failed_precondition, {"seed", "jit"}, reseeds));
+  Tape outside(ctx);
+  const auto watches = jit([&](const Tensor& x) { outside.watch(x); });
+  EXPECT_TRUE(fails(Code::failed_precondition, {"tape", "inside"}, [&] { watches(vec({1})); }));
 }
 
 TEST_F(Tracing, AFunctionWithoutTensorsMustNameItsContext) {

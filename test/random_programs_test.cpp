@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -286,7 +287,10 @@ void check_program(AbstractContext& ctx, std::uint64_t seed) {
 
   const std::vector<Array> expected = results_of(program);
   const auto compiled = jit(program);
-  for (int call = 0; call < 2; ++call) {
+  for (int call = 0; call < 3; ++call) {
+    // Under a tape, the traced ops are replayed.
+    std::optional<Tape> tape;
+    if (call == 2) tape.emplace(ctx);
     const std::vector<Array> actual = results_of(compiled);
     for (std::size_t i = 0; i < expected.size(); ++i) {
       ASSERT_EQ(mismatch(actual.at(i), {expected[i]}, {.ignores_sign_of_zero = true}), "")

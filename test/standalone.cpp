@@ -63,6 +63,7 @@ void follow_a_falling_body(rt::AbstractContext& ctx) {
 }
 
 void fit_a_slope() {
+  require(is_refused([] { return rt::Context<>({.threads = -1}); }), "threads are counted from 0");
   rt::Context<> ctx(rt::Options{.threads = 1});
   const rt::Variable slope(ctx.zeros({}));
   const auto descend = rt::jit([&](const rt::Tensor& x, const rt::Tensor& y, double rate) {

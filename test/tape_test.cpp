@@ -1,6 +1,8 @@
+#include <array>
 #include <cmath>
 #include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "support/checks.hpp"
@@ -151,7 +153,9 @@ TEST_F(Tapes, AssignIsNotRecorded) {
   };
   EXPECT_TRUE(holds(slope(through_variable, vec({5})), {5}));
   EXPECT_TRUE(holds(slope(jit(through_variable), vec({5})), {5}));
-  EXPECT_TRUE(holds(slope([](const Tensor& x) { return Variable(x) * x; }, vec({5})), {5}));
+  const auto through_first_value = [](const Tensor& x) { return Variable(x) * x; };
+  EXPECT_TRUE(holds(slope(through_first_value, vec({5})), {5}));
+  EXPECT_TRUE(holds(slope(jit(through_first_value), vec({5})), {5}));
 }
 
 TEST_F(Tapes, TwoVariablesWithOneFirstValueAreToldApart) {
@@ -217,6 +221,23 @@ TEST_F(Tapes, DifferentiateTheDecompositionOfACompositeWithoutARule) {
   EXPECT_TRUE(holds(f(vec({1, 2})), {5, 40}));
   EXPECT_TRUE(holds(slope(f, vec({1, 2})), {15, 60}));
   EXPECT_TRUE(holds(grad(grad(f))(vec({2})), {60}));
+}
+
+TEST_F(Tapes, FollowEachOutputOfAComposite) {
+  static constexpr Composite powers{"powers",
+                                    [](const Operation& /*op*/, Inputs x, std::span<Tensor> y) {
+                                      y[0] = *x[0];
+                                      y[1] = square(*x[0]);
+                                      y[2] = cube(*x[0]);
+                                    }};
+  const auto first_and_last = [&](const Tensor& x) {
+    std::array<Tensor, 3> y;
+    ctx.execute({.op = Op::composite, .composite = &powers}, std::array{&x}, y);
+    return y[0] + y[2];
+  };
+  EXPECT_TRUE(holds(jit(first_and_last)(vec({1, 2})), {2, 10}));
+  EXPECT_TRUE(holds(slope(first_and_last, vec({1, 2})), {4, 13}));
+  EXPECT_TRUE(holds(slope(jit(first_and_last), vec({1, 2})), {4, 13}));
 }
 
 TEST_F(Tapes, ADeepChainNeedsNoDeepStack) {
