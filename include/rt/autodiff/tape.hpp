@@ -29,15 +29,15 @@ class Tape {
   /// The gradient of the sum of `target`; zeros for a source that it does not depend on. Ends the
   /// tape unless that is persistent.
   Tensor gradient(const Tensor& target, Source source) {
-    return std::move(tape_->gradient(target, {}, {&source, 1}).front());
+    return std::move(tape_->gradient(target, {&source, 1}).front());
   }
   std::vector<Tensor> gradient(const Tensor& target, std::initializer_list<Source> sources) {
-    return tape_->gradient(target, {}, sources);
+    return tape_->gradient(target, sources);
   }
   /// For a vector of tensors, of variables, or of `Source`s.
   template <class T>
   std::vector<Tensor> gradient(const Tensor& target, const std::vector<T>& sources) {
-    return tape_->gradient(target, {}, std::vector<Source>(sources.begin(), sources.end()));
+    return tape_->gradient(target, std::vector<Source>(sources.begin(), sources.end()));
   }
 
  private:

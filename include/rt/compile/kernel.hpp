@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include <rt/core/dtype.hpp>
+#include <rt/core/hash.hpp>
 #include <rt/core/primitive.hpp>
 #include <rt/core/scalar.hpp>
 
@@ -115,10 +115,6 @@ inline std::uint64_t identity_of(Op reduction, DType dtype) {
 }
 
 namespace detail {
-
-constexpr std::uint64_t hash_step(std::uint64_t hash, std::uint64_t word) {
-  return std::rotl((hash ^ word) * 0x9e3779b97f4a7c15U, 29);
-}
 
 struct KernelHash {
   std::size_t operator()(const Instruction& step) const noexcept {

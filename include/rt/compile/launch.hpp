@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -66,6 +67,11 @@ struct Matmul {
 };
 
 namespace detail {
+
+/// `address + bytes`, also for the address of a counter, which points at nothing.
+inline std::byte* advance(std::byte* address, std::int64_t bytes) {
+  return std::bit_cast<std::byte*>(std::bit_cast<std::intptr_t>(address) + bytes);
+}
 
 /// Drops axes of size 1, and joins neighbours that every parameter walks as one. Returns the new
 /// serial axes.

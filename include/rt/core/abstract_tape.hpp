@@ -24,9 +24,7 @@ namespace detail {
 class AbstractTape : public AbstractContext {
  public:
   virtual void watch(const Tensor&) = 0;
-  /// `seed` is the gradient of the target itself; an empty one means ones.
-  virtual std::vector<Tensor> gradient(const Tensor& target, const Tensor& seed,
-                                       std::span<const Source>) = 0;
+  virtual std::vector<Tensor> gradient(const Tensor& target, std::span<const Source>) = 0;
 
  protected:
   using AbstractContext::AbstractContext;

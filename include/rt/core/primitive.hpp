@@ -78,6 +78,7 @@ enum class Op : std::uint8_t {
   parameter,
   capture,
   constant,
+  result,
   read_variable,
   assign_variable,
 
@@ -159,6 +160,7 @@ namespace detail {
     {Op::parameter, "parameter", Family::internal, 0},
     {Op::capture, "capture", Family::internal, 0},
     {Op::constant, "constant", Family::internal, 0},
+    {Op::result, "result", Family::internal, 1},
     {Op::read_variable, "read_variable", Family::internal, 0},
     {Op::assign_variable, "assign_variable", Family::internal, 1},
     {Op::load, "load", Family::internal, 0},

@@ -26,6 +26,7 @@ struct Frame {
   AbstractContext* context = nullptr;
   const AbstractDevice* device = nullptr;
   PlacementRules placement{};
+  std::uint64_t trace = 0;  ///< Names the trace, if `context` is a graph context.
 
   const Runtime* runtime = nullptr;
   Frame* below = nullptr;
@@ -54,6 +55,10 @@ class Runtime {
   /// The innermost tape or trace of the calling thread, or else the eager context.
   virtual AbstractContext& current() noexcept = 0;
   virtual AbstractContext& eager() noexcept = 0;
+  /// The trace that the calling thread's ops end up in, or 0 if they run eagerly.
+  [[nodiscard]] virtual std::uint64_t current_trace() const noexcept = 0;
+  /// A name for a new trace.
+  virtual std::uint64_t next_trace() noexcept = 0;
   /// The context that was current when `frame` was entered, or what has taken its place.
   virtual AbstractContext& beneath(const Frame& frame) noexcept = 0;
 

@@ -7,6 +7,7 @@
 #include <rt/core/layout.hpp>
 #include <rt/core/primitive.hpp>
 #include <rt/core/tensor.hpp>
+#include <rt/core/variable.hpp>
 
 /// The dtype and shape of each primitive's result. Eager and traced ops are checked here alike,
 /// so that nothing after this point meets a malformed op.
@@ -175,6 +176,7 @@ inline Shape matmul_shape(const Shape& a, const Shape& b) {
     fail(Code::invalid_argument, "matmul: ", a, " by ", b,
          ": the inner sizes differ; transpose one operand?");
   }
+  if (a.back() == 0) fail(Code::invalid_argument, "matmul: the primitive needs an inner size");
   Shape shape = broadcast_shapes("matmul", a.range(0, a.rank() - 2), b.range(0, b.rank() - 2));
   shape.push_back(a[a.rank() - 2]);
   shape.push_back(b.back());
@@ -218,9 +220,37 @@ inline void check_arity(const Operation& operation, std::size_t inputs, std::siz
   if (entry.family == Family::internal || is_composite != (operation.composite != nullptr)) {
     fail(Code::invalid_argument, operation.op, ": not an op that a context executes");
   }
+  if (outputs == 0) fail(Code::invalid_argument, operation.name(), ": needs a place for an output");
   if (!is_composite && (inputs != entry.arity || outputs != 1)) {
     fail(Code::invalid_argument, operation.op, ": takes ", entry.arity,
          " inputs and has 1 output; got ", inputs, " and ", outputs);
+  }
+}
+
+/// Refuses a tensor that a context of `runtime`, recording `trace` or running eagerly, cannot use.
+inline void check_usable(std::string_view op, const TensorState& tensor, const Runtime& runtime,
+                         std::uint64_t trace) {
+  if (tensor.runtime != &runtime) {
+    fail(Code::invalid_argument, op, ": the tensor ", tensor.spec,
+         " belongs to another context; copy its elements over with to_vector");
+  }
+  if (tensor.symbol.trace != 0 && tensor.symbol.trace != trace) {
+    fail(Code::failed_precondition, op, ": the tensor ", tensor.spec,
+         " is traced, so it has no elements and exists only inside its jitted function; "
+         "return it from that function");
+  }
+}
+
+/// The same for a variable.
+inline void check_usable(const VariableState& variable, const Runtime& runtime,
+                         std::uint64_t trace) {
+  if (variable.runtime != &runtime) {
+    fail(Code::invalid_argument, "the variable ", variable.spec, " belongs to another context");
+  }
+  if (variable.trace != 0 && variable.trace != trace) {
+    fail(Code::failed_precondition, "the variable ", variable.spec,
+         " was made while a function was traced, and exists only inside it; make it before the "
+         "call");
   }
 }
 

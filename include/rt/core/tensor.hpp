@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -33,6 +34,13 @@ struct TensorState {
   Spec spec;
   Strides strides;
   alignas(16) std::array<std::byte, 64> payload;
+
+  /// The number that a literal, or a view of one, stands for.
+  [[nodiscard]] std::uint64_t literal_bits() const {
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, data, sizeof bits);
+    return bits;
+  }
 
   void retain() noexcept { references.fetch_add(1, std::memory_order_relaxed); }
 

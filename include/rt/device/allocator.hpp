@@ -56,7 +56,7 @@ namespace detail {
 }
 
 /// A block that lasts for one scope.
-template <Allocator A>
+template <class A>
 class Scratch {
  public:
   /// Takes no memory for 0 bytes; throws, naming `device`, if there is no room.

@@ -9,6 +9,7 @@
 namespace rt {
 namespace detail {
 
+/// For integers, and for an empty inner axis.
 inline void multiply_and_sum(const Operation& /*product*/, Inputs inputs,
                              std::span<Tensor> result) {
   const Tensor rows = expand_dims(*inputs[0], -1);
@@ -16,16 +17,16 @@ inline void multiply_and_sum(const Operation& /*product*/, Inputs inputs,
   result[0] = astype(reduce(Op::sum, terms, -2, dropdims, widened(terms.dtype())), terms.dtype());
 }
 
-[[gnu::visibility("hidden")]] inline constexpr Composite integer_matmul_op{"matmul",
-                                                                           multiply_and_sum};
+[[gnu::visibility("hidden")]] inline constexpr Composite plain_matmul_op{"matmul",
+                                                                         multiply_and_sum};
 
 inline Tensor matrix_product(const Tensor& a, const Tensor& b) {
   const DType dtype = result_type(a.dtype(), b.dtype());
   if (dtype == bool_) fail(Code::invalid_argument, "matmul: needs a numeric dtype, and got bool");
   const DType wide = widened(dtype);
-  const Operation product = is_floating(dtype)
+  const Operation product = is_floating(dtype) && a.shape().back() > 0
                                 ? Operation{.op = Op::matmul}
-                                : Operation{.op = Op::composite, .composite = &integer_matmul_op};
+                                : Operation{.op = Op::composite, .composite = &plain_matmul_op};
   const Tensor left = astype(a, wide);
   return astype(apply_op(product, left, astype(b, wide)), dtype);
 }

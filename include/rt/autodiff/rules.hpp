@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <rt/ops/creation.hpp>
+#include <rt/ops/elementwise.hpp>
+#include <rt/ops/indexing.hpp>
+#include <rt/ops/linalg.hpp>
+#include <rt/ops/manipulation.hpp>
+#include <rt/ops/reduction.hpp>
+
+/// One gradient rule a primitive. Rules are made of ops, so they can be differentiated in turn.
+namespace rt::detail {
+
+/// Sums a gradient over the axes along which `shape` was broadcast.
+inline Tensor unbroadcast(const Tensor& gradient, const Shape& shape) {
+  if (gradient.shape() == shape) return gradient;
+  const int added = gradient.rank() - shape.rank();
+  Axes axes;
+  for (int axis = 0; axis < gradient.rank(); ++axis) {
+    const std::int64_t size = axis < added ? 1 : shape[axis - added];
+    if (size != gradient.shape()[axis]) axes.push_back(axis);
+  }
+  return reshape(axes.empty() ? gradient : sum(gradient, axes, keepdims), shape);
+}
+
+/// Zeros of the dtype of `like` that take no memory.
+inline Tensor literal_zeros(const Tensor& like, const Shape& shape) {
+  return broadcast_to(like.state().runtime->literal(like.dtype(), 0), shape);
+}
+
+/// Where the operands tie, each gets half.
+inline Tensor winner_gradient(const Tensor& wins, const Backward& op) {
+  const Tensor& g = op.output_gradients[0];
+  return where(wins, g, where(op.inputs[0] == op.inputs[1], g * 0.5, 0));
+}
+
+/// At a base of 0 the textbook formulas multiply 0 by infinity.
+inline Tensor pow_gradient(const Backward& op, std::size_t input) {
+  const Tensor& base = op.inputs[0];
+  const Tensor& exponent = op.inputs[1];
+  const Tensor& g = op.output_gradients[0];
+  if (input == 1) return g * op.outputs[0] * log(where(base == 0, 1, base));
+  const Tensor lowered = where((base == 0) & (exponent == 0), 1, exponent - 1);
+  return g * exponent * pow(base, lowered);
+}
+
+/// The product of all other elements, without dividing by a zero.
+inline Tensor product_of_others(const Tensor& x, const Axes& axes) {
+  const Tensor is_zero = x == 0;
+  const Tensor factors = where(is_zero, 1, x);
+  const Tensor other_zeros = sum(is_zero, axes, keepdims) - is_zero;
+  // A lone other zero stays a function of x, for the second derivative.
+  const Tensor zeros = where(is_zero, x, 0);
+  const Tensor lone_zero = where(other_zeros == 1, sum(zeros, axes, keepdims) - zeros, 0);
+  return prod(factors, axes, keepdims) / factors * where(other_zeros == 0, 1, lone_zero);
+}
+
+inline Tensor reduction_gradient(const Backward& op) {
+  const Axes& axes = op.operation.ints;
+  const Tensor& input = op.inputs[0];
+  const Tensor& g = op.output_gradients[0];
+  if (op.operation.op == Op::sum) return broadcast_to(astype(g, input.dtype()), input.shape());
+  const Tensor x = astype(input, g.dtype());
+  if (op.operation.op == Op::prod) return astype(g * product_of_others(x, axes), input.dtype());
+  // Elements that tie for the extreme share its gradient.
+  const Tensor is_extreme = x == op.outputs[0];
+  const Tensor ties = sum(astype(is_extreme, g.dtype()), axes, keepdims);
+  return astype(where(is_extreme, g / ties, 0), input.dtype());
+}
+
+inline Axes inverse_permutation(const Axes& axes) {
+  Axes inverse = axes;
+  for (int axis = 0; axis < axes.rank(); ++axis) inverse[static_cast<int>(axes[axis])] = axis;
+  return inverse;
+}
+
+/// The gradient for one input, before `unbroadcast`; empty where it is zero.
+inline Tensor primitive_gradient(const Backward& op, std::size_t input) {
+  const Tensor& g = op.output_gradients[0];
+  const Tensor& y = op.outputs[0];
+  const Tensor& x = op.inputs[input];
+  const Tensor& other = op.inputs[op.inputs.size() == 2 ? 1 - input : 0];
+  const Dims& ints = op.operation.ints;
+  const bool is_first = input == 0;
+  switch (op.operation.op) {
+    case Op::copy:
+    case Op::identity:
+    case Op::broadcast_to:
+    case Op::transfer:
+    case Op::add: return g;
+    case Op::cast: return astype(g, x.dtype());
+    case Op::negative: return -g;
+    case Op::abs: return where(x > 0, g, where(x < 0, -g, 0));
+    case Op::sqrt: return g / (y + y);
+    case Op::exp: return g * y;
+    case Op::log: return g / x;
+    case Op::tanh: return g * (1 - y * y);
+    case Op::sin: return g * cos(x);
+    case Op::cos: return -(g * sin(x));
+    case Op::subtract: return is_first ? g : -g;
+    case Op::multiply: return g * other;
+    case Op::divide: return is_first ? g / other : -(g / x * y);
+    case Op::pow: return pow_gradient(op, input);
+    case Op::maximum: return winner_gradient(x > other, op);
+    case Op::minimum: return winner_gradient(x < other, op);
+    case Op::where: return input == 1 ? where(op.inputs[0], g, 0) : where(op.inputs[0], 0, g);
+    case Op::sum:
+    case Op::prod:
+    case Op::max:
+    case Op::min: return reduction_gradient(op);
+    case Op::reshape: return reshape(g, x.shape());
+    case Op::permute_dims: return permute_dims(g, inverse_permutation(ints));
+    case Op::slice:
+      return apply_op({.op = Op::update_slice, .ints = ints}, literal_zeros(g, x.shape()), g);
+    case Op::update_slice:
+      return is_first ? apply_op({.op = Op::update_slice, .ints = ints}, g, literal_zeros(g, {}))
+                      : apply_op({.op = Op::slice, .ints = ints}, g);
+    case Op::gather: {
+      const int axis = static_cast<int>(ints[0]);
+      return scatter_add(literal_zeros(g, g.shape().with(axis, x.shape()[axis])), other, g, axis);
+    }
+    case Op::scatter_add: return is_first ? g : take_along_axis(g, op.inputs[1], ints[0]);
+    case Op::matmul:
+      return is_first ? matmul(g, matrix_transpose(other)) : matmul(matrix_transpose(other), g);
+    default: return {};  // Rounding, bitcast and stop_gradient.
+  }
+}
+
+}  // namespace rt::detail

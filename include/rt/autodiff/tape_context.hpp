@@ -1,0 +1,292 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory_resource>
+#include <span>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include <rt/autodiff/rules.hpp>
+#include <rt/core/abstract_tape.hpp>
+#include <rt/core/inline_vector.hpp>
+#include <rt/core/shape_rules.hpp>
+
+namespace rt::detail {
+
+/// Passes each op to the context beneath, and records those that depend on something watched.
+/// The record is flat, so neither the backward pass nor destruction recurses on its length.
+class TapeContext final : public AbstractTape {
+ public:
+  TapeContext(Runtime& owner, bool is_persistent)
+      : AbstractTape(owner),
+        trace_(owner.current_trace()),
+        is_persistent_(is_persistent),
+        scope_(owner, {.context = this}) {}
+
+  [[nodiscard]] Kind kind() const override { return Kind::tape; }
+
+  void execute(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) override {
+    parent().execute(operation, inputs, outputs);
+    const auto is_followed = [&](const Tensor* input) { return id_of(&input->state()) != none; };
+    const auto is_differentiable = [](const Tensor& output) { return is_floating(output.dtype()); };
+    if (operation.op == Op::stop_gradient || std::ranges::none_of(outputs, is_differentiable) ||
+        std::ranges::none_of(inputs, is_followed)) {
+      return;
+    }
+    const Record record{operation, slots_.size(), inputs.size(), outputs.size()};
+    for (const Tensor* input : inputs) slots_.push_back({*input, id_of(&input->state())});
+    for (const Tensor& output : outputs) follow(output);
+    records_.push_back(record);
+  }
+
+  /// Each read is recorded as an identity op on the variable, so that their gradients add up.
+  Tensor read(const Variable& variable) override {
+    Tensor value = parent().read(variable);
+    if (!is_floating(variable.dtype())) return value;
+    if (id_of(&variable.state()) == none) variables_.push_back(variable);
+    const Record record{{.op = Op::identity}, slots_.size(), 1, 1};
+    slots_.push_back({value, name(&variable.state())});
+    follow(value);
+    records_.push_back(record);
+    return value;
+  }
+
+  void assign(const Variable& variable, const Tensor& value) override {
+    parent().assign(variable, value);
+  }
+
+  void watch(const Tensor& tensor) override {
+    check_open("watch", tensor);
+    follow(tensor);
+  }
+
+  std::vector<Tensor> gradient(const Tensor& target, std::span<const Source> sources) override {
+    check_open("gradient", target);
+    for (const Source& source : sources) {
+      if (source.tensor != nullptr) check_open("gradient", *source.tensor);
+      if (source.variable == nullptr) continue;
+      check_usable(source.variable->state(), runtime(), trace_);
+      require_floating("gradient", source.variable->dtype());
+    }
+    const Tensor ones = ones_like(target);
+    std::vector<Tensor> gradients = backward({&target, 1}, {&ones, 1}, sources);
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (gradients[i].has_value()) continue;
+      const Variable* variable = sources[i].variable;
+      gradients[i] = variable == nullptr
+                         ? zeros_like(*sources[i].tensor)
+                         : filled(runtime(), variable->state().spec, 0, &variable->device());
+    }
+    return gradients;
+  }
+
+ private:
+  using Id = std::uint32_t;
+  static constexpr Id none = 0;
+
+  /// Holding the tensor also keeps its address, which names it, from being reused.
+  struct Slot {
+    Tensor tensor;
+    Id id = none;
+  };
+
+  /// An op. Its inputs and then its outputs are in `slots_`, from `first` on.
+  struct Record {
+    Operation operation;
+    std::size_t first;
+    std::size_t inputs;
+    std::size_t outputs;
+  };
+
+  /// The state of one backward pass, by id.
+  struct Pass {
+    enum Need : std::uint8_t { unneeded, on_the_way, source };
+    std::vector<Need> needs;
+    std::vector<Tensor> gradients;
+  };
+
+  AbstractContext& parent() { return runtime().beneath(scope_.frame()); }
+
+  [[nodiscard]] Id id_of(const void* state) const {
+    const auto found = ids_.find(state);
+    return found != ids_.end() ? found->second : none;
+  }
+
+  [[nodiscard]] Id id_of(const Source& source) const {
+    if (source.tensor != nullptr) return id_of(&source.tensor->state());
+    return id_of(&source.variable->state());
+  }
+
+  Id name(const void* state) {
+    return ids_.try_emplace(state, static_cast<Id>(ids_.size() + 1)).first->second;
+  }
+
+  void follow(const Tensor& tensor) {
+    slots_.push_back({tensor, none});
+    if (is_floating(tensor.dtype())) slots_.back().id = name(&tensor.state());
+  }
+
+  void check_open(std::string_view op, const Tensor& tensor) const {
+    if (has_ended_) {
+      fail(Code::failed_precondition, op,
+           ": this tape has already given its gradients; construct it with rt::persistent to ask "
+           "more than once");
+    }
+    if (tensor.is_traced() && trace_ == 0 && runtime().current_trace() != 0) {
+      fail(Code::failed_precondition, op,
+           ": the tape was made outside the jitted function, and cannot see its traced ops; make "
+           "the tape inside");
+    }
+    check_usable(op, tensor.state(), runtime(), trace_);
+    require_floating(op, tensor.dtype());
+  }
+
+  // NOLINTBEGIN(*-no-recursion): only as deep as composites nest
+
+  /// An empty result stands for zeros, and so does an empty seed.
+  std::vector<Tensor> backward(std::span<const Tensor> targets, std::span<const Tensor> seeds,
+                               std::span<const Source> sources) {
+    if (!is_persistent_) {
+      has_ended_ = true;
+      scope_.end();
+    }
+    std::vector<Id> source_ids;
+    for (const Source& source : sources) source_ids.push_back(id_of(source));
+    Pass pass = plan_pass(source_ids);
+    Scope device(runtime(), {});
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      const Id id = id_of(&targets[i].state());
+      if (id != none) accumulate(pass.gradients[id], seeds[i], targets[i], device);
+    }
+    // A persistent tape records this pass too, after the records that it visits.
+    for (std::size_t index = records_.size(); index-- > 0;) visit(records_[index], pass, device);
+
+    std::vector<Tensor> results;
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      const bool is_target = sources[i].tensor != nullptr && targets.size() == 1 &&
+                             &sources[i].tensor->state() == &targets[0].state();
+      results.push_back(is_target ? seeds[0] : pass.gradients[source_ids[i]]);
+    }
+    if (!is_persistent_) slots_.clear();
+    return results;
+  }
+
+  /// Marks the values that lie between a source and the end of the tape.
+  [[nodiscard]] Pass plan_pass(std::span<const Id> sources) const {
+    Pass pass{std::vector<Pass::Need>(ids_.size() + 1), std::vector<Tensor>(ids_.size() + 1)};
+    for (const Id id : sources) pass.needs[id] = id == none ? Pass::unneeded : Pass::source;
+    const auto is_needed = [&](const Slot& slot) { return pass.needs[slot.id] != Pass::unneeded; };
+    for (const Record& record : records_) {
+      const std::span slots(&slots_[record.first], record.inputs + record.outputs);
+      if (std::ranges::none_of(slots.first(record.inputs), is_needed)) continue;
+      for (const Slot& output : slots.last(record.outputs)) {
+        if (output.id != none && !is_needed(output)) pass.needs[output.id] = Pass::on_the_way;
+      }
+    }
+    return pass;
+  }
+
+  /// A gradient lives on the device of its value.
+  static void accumulate(Tensor& total, const Tensor& part, const Tensor& value, Scope& device) {
+    if (!part.has_value()) return;
+    device.frame().device = value.state().device;
+    Tensor fitted = unbroadcast(part.to(value.device()), value.shape());
+    total = total.has_value() ? total + fitted : std::move(fitted);
+  }
+
+  /// Sends the gradients of an op's outputs to its inputs, working on the device where it ran.
+  /// Takes a copy of the record, because a persistent tape grows meanwhile.
+  void visit(Record record, Pass& pass, Scope& device) {
+    const std::size_t count = record.inputs + record.outputs;
+    InlineVector<Tensor, 4> values(count);
+    InlineVector<Id, 4> ids(count);
+    InlineVector<Tensor, 1> gradients(record.outputs);
+    for (std::size_t i = 0; i < count; ++i) {
+      Slot& slot = slots_[record.first + i];
+      values[i] = is_persistent_ ? slot.tensor : std::move(slot.tensor);
+      ids[i] = pass.needs[slot.id] != Pass::unneeded ? slot.id : none;
+      if (i < record.inputs) continue;
+      Tensor& gradient = pass.gradients[slot.id];
+      gradients[i - record.inputs] =
+          pass.needs[slot.id] == Pass::source ? gradient : std::move(gradient);
+    }
+    if (std::ranges::none_of(gradients, &Tensor::has_value)) return;
+
+    const std::span outputs = std::span(values).last(record.outputs);
+    const AbstractDevice& ran_on = outputs[0].device();
+    device.frame().device = &ran_on;
+    InlineVector<Tensor, 3> inputs(record.inputs);
+    for (std::size_t i = 0; i < record.inputs; ++i) {
+      inputs[i] = record.operation.op == Op::transfer ? values[i] : values[i].to(ran_on);
+    }
+    const InlineVector<Tensor, 3> parts =
+        input_gradients({record.operation, inputs, outputs, gradients}, ids, gradients);
+    for (std::size_t i = 0; i < record.inputs; ++i) {
+      accumulate(pass.gradients[ids[i]], parts[i], values[i], device);
+    }
+  }
+
+  /// The gradients of the inputs that have an id. `seeds` are the op's output gradients.
+  InlineVector<Tensor, 3> input_gradients(const Backward& op, std::span<const Id> ids,
+                                          std::span<Tensor> seeds) {
+    const Composite* composite = op.operation.composite;
+    if (composite != nullptr && composite->gradient == nullptr) return through_parts(op, ids);
+    for (std::size_t i = 0; i < seeds.size(); ++i) {
+      if (!seeds[i].has_value()) seeds[i] = zeros_like(op.outputs[i]);
+    }
+    InlineVector<Tensor, 3> parts(op.inputs.size());
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (ids[i] == none) continue;
+      parts[i] = composite != nullptr ? composite->gradient(op, i) : primitive_gradient(op, i);
+      if (composite != nullptr && parts[i].has_value()) check_rule(op, parts[i], op.inputs[i]);
+    }
+    return parts;
+  }
+
+  static void check_rule(const Backward& op, const Tensor& gradient, const Tensor& input) {
+    const std::string_view name = op.operation.name();
+    if (gradient.dtype() != input.dtype() ||
+        broadcast_shapes(name, gradient.shape(), input.shape()) != gradient.shape()) {
+      fail(Code::invalid_argument, name, ": its gradient rule gave ", gradient.spec(),
+           " for an input of ", input.spec());
+    }
+  }
+
+  /// Differentiates a composite by running its decomposition again, on a tape of its own.
+  InlineVector<Tensor, 3> through_parts(const Backward& op, std::span<const Id> ids) {
+    std::vector<Tensor> inputs;
+    for (const Tensor& input : op.inputs) inputs.push_back(unary(Op::identity, input));
+    TapeContext tape(runtime(), false);
+    std::vector<const Tensor*> borrowed;
+    for (const Tensor& input : inputs) {
+      if (ids[borrowed.size()] != none) tape.follow(input);
+      borrowed.push_back(&input);
+    }
+    std::vector<Tensor> outputs(op.outputs.size());
+    op.operation.composite->decompose(op.operation, borrowed, outputs);
+    const std::vector<Source> sources(inputs.begin(), inputs.end());
+    InlineVector<Tensor, 3> parts;
+    for (Tensor& part : tape.backward(outputs, op.output_gradients, sources)) {
+      parts.push_back(ids[parts.size()] != none ? std::move(part) : Tensor());
+    }
+    return parts;
+  }
+
+  // NOLINTEND(*-no-recursion)
+
+  std::uint64_t trace_;
+  bool is_persistent_;
+  bool has_ended_ = false;
+  std::pmr::monotonic_buffer_resource id_memory_;
+  std::pmr::unordered_map<const void*, Id> ids_{&id_memory_};
+  std::vector<Slot> slots_;
+  std::vector<Record> records_;
+  std::vector<Variable> variables_;
+  Scope scope_;
+};
+
+}  // namespace rt::detail

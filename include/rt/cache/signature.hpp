@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include <rt/core/device.hpp>
+#include <rt/core/hash.hpp>
+#include <rt/core/inline_vector.hpp>
+#include <rt/core/shape.hpp>
+
+namespace rt::detail {
+
+/// All that a compiled function depends on, as a string of words that is compared whole. Each
+/// list in it starts with its length, so different calls never spell the same string.
+class Signature {
+ public:
+  struct Hash {
+    std::size_t operator()(const Signature& signature) const noexcept { return signature.hash_; }
+  };
+
+  void add(std::uint64_t word) {
+    words_.push_back(word);
+    hash_ = hash_step(hash_, word);
+  }
+
+  template <class T>
+  void add_address(T* address) {
+    add(std::bit_cast<std::uintptr_t>(address));
+  }
+
+  /// `tag` shares a word with the rank.
+  void add_dims(const Dims& dims, std::uint64_t tag = 0) {
+    add(tag << 8 | static_cast<std::uint64_t>(dims.rank()));
+    for (const std::int64_t value : dims) add(static_cast<std::uint64_t>(value));
+  }
+
+  void add_tensor(const Spec& spec, const AbstractDevice* device) {
+    add_dims(spec.shape, static_cast<std::uint64_t>(spec.dtype));
+    add_address(device);
+  }
+
+  /// One entry of the sparse map from argument position to variable. `slot` numbers the distinct
+  /// variables, and so shows when one is passed twice.
+  void add_variable(std::size_t position, std::size_t slot, const Spec& spec,
+                    const AbstractDevice* device) {
+    add(position << 32 | slot);
+    add_tensor(spec, device);
+  }
+
+  friend bool operator==(const Signature& a, const Signature& b) {
+    return a.hash_ == b.hash_ && std::ranges::equal(a.words_, b.words_);
+  }
+
+ private:
+  InlineVector<std::uint64_t, 32> words_;
+  std::uint64_t hash_ = 0;
+};
+
+}  // namespace rt::detail

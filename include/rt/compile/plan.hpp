@@ -1,0 +1,105 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <rt/compile/arena.hpp>
+#include <rt/compile/steps.hpp>
+#include <rt/compile/tasks.hpp>
+
+namespace rt::detail {
+
+/// How one cluster runs. Its buffers are numbered: the scratch block, the null base of counters,
+/// the inputs, and then the outputs.
+struct Plan {
+  static constexpr std::uint32_t scratch_buffer = 0;
+  static constexpr std::uint32_t counter_buffer = 1;
+  static constexpr std::uint32_t first_input = 2;
+
+  std::size_t inputs = 0;
+  std::vector<Spec> outputs;
+  std::vector<Step> steps;
+  std::size_t scratch_bytes = 0;
+
+  [[nodiscard]] std::size_t first_output() const { return first_input + inputs; }
+};
+
+/// Gives each intermediate value a place in the scratch block from its first step to its last.
+inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
+  std::vector<std::optional<Address>> homes(tasks.size());
+  std::vector<std::size_t> uses(tasks.size());
+  for (std::size_t id = 0; id < tasks.size(); ++id) {
+    const Task& task = tasks[id];
+    const auto buffer = [](std::size_t index) {
+      return Address{static_cast<std::uint32_t>(index)};
+    };
+    if (task.op() == Op::iota) homes[id] = buffer(Plan::counter_buffer);
+    if (task.op() == Op::parameter) homes[id] = buffer(Plan::first_input + task.payload);
+    if (task.output) homes[id] = buffer(plan.first_output() + *task.output);
+  }
+  for (const Step& step : plan.steps) {
+    for (const Address& address : step.addresses) ++uses[address.buffer];
+  }
+
+  ArenaPlanner arena;
+  for (Step& step : plan.steps) {
+    for (const Address& address : step.addresses) {
+      if (homes[address.buffer]) continue;
+      const std::size_t offset = arena.take(tasks[address.buffer].spec.bytes());
+      homes[address.buffer] = {Plan::scratch_buffer, static_cast<std::int64_t>(offset)};
+    }
+    for (Address& address : step.addresses) {
+      const TaskId id = address.buffer;
+      const Address home = homes[id].value_or(Address{});
+      if (--uses[id] == 0 && home.buffer == Plan::scratch_buffer) {
+        arena.give_back(static_cast<std::size_t>(home.offset), tasks[id].spec.bytes());
+      }
+      address = {home.buffer, home.offset + address.offset};
+    }
+  }
+  plan.scratch_bytes = arena.peak();
+}
+
+/// Compiles a cluster whose parameters have these strides, for no device in particular.
+inline Plan make_plan(const Graph& cluster, std::span<const Strides> strides) {
+  const std::vector<Task> tasks = ViewFolder::run(cluster, strides);
+  Plan plan{strides.size(), {}, make_steps(tasks)};
+  for (const NodeId output : cluster.outputs) plan.outputs.push_back(cluster[output].spec);
+  plan_memory(tasks, plan);
+  return plan;
+}
+
+/// A step as in `rows[64, 10] max subtract exp sum divide: in0 -> out0`.
+inline std::string describe(const Step& step, const Plan& plan) {
+  std::string text;
+  if (const std::optional<Matmul>& product = step.product) {
+    text = join("matmul", product->batch.empty() ? "" : to_string(product->batch),
+                Dims{product->m, product->k}, Dims{product->k, product->n});
+  } else {
+    constexpr std::array kinds{"map", "rows", "reduce", "scatter"};
+    text = join(kinds.at(static_cast<std::size_t>(step.kernel.kind)), step.sizes);
+    for (const Instruction& instruction : step.kernel.code) {
+      if (primitive(instruction.op).family != Family::internal) text += join(' ', instruction.op);
+    }
+  }
+  std::string reads;
+  std::string writes;
+  for (std::size_t i = 0; i < step.addresses.size(); ++i) {
+    const auto [buffer, offset] = step.addresses[i];
+    if (buffer == Plan::counter_buffer) continue;
+    const bool is_written =
+        step.product ? i == 2 : step.kernel.parameters[i].role == Kernel::Role::output;
+    std::string name = " scratch";
+    if (buffer >= Plan::first_input) name = join(" in", buffer - Plan::first_input);
+    if (buffer >= plan.first_output()) name = join(" out", buffer - plan.first_output());
+    (is_written ? writes : reads) += offset == 0 ? name : join(name, '+', offset);
+  }
+  return join(text, ':', reads, " ->", writes);
+}
+
+}  // namespace rt::detail

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include <rt/compile/builder.hpp>
+#include <rt/compile/fusion.hpp>
+#include <rt/compile/lower.hpp>
+#include <rt/compile/single_op.hpp>
+
+namespace rt::detail {
+
+/// A byte of a buffer. Until memory is planned, buffers are named by the task that fills them.
+struct Address {
+  std::uint32_t buffer = 0;
+  std::int64_t offset = 0;
+};
+
+/// One launch with everything but its addresses settled.
+struct Step {
+  std::optional<Matmul> product{};  ///< If set, it stands in place of the kernel.
+  Kernel kernel{};
+  Shape sizes{};
+  AxisSet serial = 0;
+  std::vector<Access> accesses{};
+  std::vector<Address> addresses{};
+};
+
+/// Writes the kernel of a fused group.
+class GroupWriter {
+ public:
+  GroupWriter(std::span<const Task> tasks, const Nest& nest)
+      : tasks_(tasks), builder_(nest.kind), step_{.sizes = nest.sizes, .serial = nest.serial} {}
+
+  void compute(TaskId id, bool is_stored) {
+    const Task& task = tasks_[id];
+    std::array<ir::Value, 3> args{};
+    for (std::size_t i = 0; i < task.inputs.size(); ++i)
+      args.at(i) = value_of(task.inputs[i], task);
+    const ir::Value value = values_[id] = emit_primitive(task.op(), task.spec.dtype, args);
+    if (!is_stored) return;
+    builder_.write(value);
+    bind({id, over_domain(Layout::dense(task.spec.shape), task.domain())});
+  }
+
+  Step finish() && {
+    step_.kernel = std::move(builder_).finish();
+    step_.serial = coalesce(step_.sizes, step_.serial, step_.accesses);
+    return std::move(step_);
+  }
+
+ private:
+  ir::Value value_of(const View& input, const Task& reader) {
+    using Role = Kernel::Role;
+    const Task& source = tasks_[input.task];
+    if (source.op() == Op::constant)
+      return builder_.constant_bits(source.spec.dtype, source.payload);
+    if (const auto member = values_.find(input.task); member != values_.end())
+      return member->second;
+    const View load{input.task, over_domain(input.layout, reader.domain())};
+    for (const auto& [known, value] : loads_) {
+      if (known == load) return value;
+    }
+    bind(load);
+    Role role = source.is_literal() ? Role::literal : Role::input;
+    if (source.op() == Op::iota) role = Role::counter;
+    return loads_.emplace_back(load, builder_.read(source.spec.dtype, role)).second;
+  }
+
+  /// A value with one element a row lacks the last axis, and so gets stride 0 along it.
+  void bind(const View& view) {
+    const Task& source = tasks_[view.task];
+    const int element = source.op() == Op::iota ? 1 : size_of(source.spec.dtype);
+    step_.accesses.push_back(access_of(view.layout.strides));
+    step_.addresses.push_back({view.task, view.layout.offset * element});
+  }
+
+  std::span<const Task> tasks_;
+  ir::Builder builder_;
+  Step step_;
+  std::unordered_map<TaskId, ir::Value> values_;
+  std::vector<std::pair<View, ir::Value>> loads_;
+};
+
+inline Step fused_step(std::span<const Task> tasks, Group group, std::span<const char> is_stored) {
+  if (group.nest.kind == Kernel::Kind::reduce) {  // Such a kernel ends with its reduction.
+    const auto found = std::ranges::find_if(
+        group.members, [&](TaskId id) { return is_reduction(tasks[id].op()); });
+    std::rotate(found, found + 1, group.members.end());
+  }
+  GroupWriter writer(tasks, group.nest);
+  for (const TaskId id : group.members) writer.compute(id, is_stored[id] != 0);
+  return std::move(writer).finish();
+}
+
+inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, std::vector<Step>& steps) {
+  const Task& task = tasks[id];
+  if (task.op() == Op::matmul) {
+    Step step{describe_matmul(task.inputs[0].layout, task.inputs[1].layout, task.spec)};
+    for (const View& input : task.inputs) {
+      step.addresses.push_back({input.task, input.layout.offset * size_of(task.spec.dtype)});
+    }
+    step.addresses.push_back({id, 0});
+    steps.push_back(std::move(step));
+    return;
+  }
+  std::vector<Argument> arguments;
+  for (const View& input : task.inputs)
+    arguments.push_back({tasks[input.task].spec.dtype, input.layout});
+  lower(task.operation, arguments, task.spec, [&](const Piece& piece) {
+    Step step{{}, make_kernel(piece.kernel), piece.sizes, piece.serial};
+    for (std::size_t i = 0; i < piece.parameters; ++i) {
+      const std::size_t argument = piece.arguments.at(i);
+      step.accesses.push_back(piece.accesses.at(i));
+      step.addresses.push_back(
+          {argument < arguments.size() ? task.inputs[argument].task : id, piece.offsets.at(i)});
+    }
+    steps.push_back(std::move(step));
+  });
+}
+
+/// The launches that compute a cluster's tasks, in order.
+inline std::vector<Step> make_steps(std::span<const Task> tasks) {
+  Fusion fusion = Fuser::run(tasks);
+  std::vector<Step> steps;
+  for (Group& group : fusion.groups) {
+    if (tasks[group.members[0]].is_fusable()) {
+      steps.push_back(fused_step(tasks, std::move(group), fusion.is_stored));
+    } else {
+      add_unfused_steps(tasks, group.members[0], steps);
+    }
+  }
+  return steps;
+}
+
+}  // namespace rt::detail

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include <rt/device/caching.hpp>
+#include <rt/device/cpu/eigen/backend.hpp>
+#include <rt/device/cpu/matmul.hpp>
+#include <rt/device/cpu/tiled_kernel.hpp>
+#include <rt/device/device.hpp>
+
+#if defined(__x86_64__) && !defined(RT_NO_XBYAK) && __has_include(<xbyak/xbyak.h>)
+#include <rt/device/cpu/x86/backend.hpp>
+namespace rt {
+using DefaultBackend = X86Backend;
+}
+#else
+namespace rt {
+using DefaultBackend = EigenBackend;
+}
+#endif
+
+namespace rt {
+
+/// The host's processors, as "CPU:0".
+template <Allocator Alloc = Caching<HostBlocks>, cpu::Backend Backend = DefaultBackend>
+class Cpu : private cpu::Resources {
+ public:
+  static constexpr std::string_view type = "CPU";
+  static constexpr MemorySpace space = MemorySpace::host;
+
+  explicit Cpu(const DeviceEnvironment& environment) : Resources(environment.workers) {}
+
+  std::string description() {
+    const std::size_t threads = workers().size();
+    return detail::join(backend_.name(), ", ", threads, threads == 1 ? " thread" : " threads");
+  }
+
+  void* allocate(std::size_t bytes) { return allocate(bytes, {}); }
+  void deallocate(void* block, std::size_t bytes) noexcept { deallocate(block, bytes, {}); }
+
+  static void upload(std::byte* destination, const void* source, std::size_t bytes) {
+    std::memcpy(destination, source, bytes);
+  }
+  static void download(void* destination, const std::byte* source, std::size_t bytes) {
+    std::memcpy(destination, source, bytes);
+  }
+
+  std::shared_ptr<CompiledKernel> compile(const Kernel& kernel) {
+    return std::make_shared<cpu::TiledKernel>(kernel, static_cast<Resources&>(*this));
+  }
+
+  void matmul(const Matmul& product, const std::byte* a, const std::byte* b, std::byte* c) {
+    cpu::multiply(product, a, b, c, *this);
+  }
+
+  static void synchronize() {}
+
+ private:
+  void* allocate(std::size_t bytes, Stream stream) final {
+    return allocator_.allocate(bytes, stream);
+  }
+  void deallocate(void* block, std::size_t bytes, Stream stream) noexcept final {
+    allocator_.deallocate(block, bytes, stream);
+  }
+  std::unique_ptr<cpu::Routine> compile(const cpu::Program& program) final {
+    return backend_.compile(program);
+  }
+  cpu::StripFunction strip_function(DType dtype, std::int64_t rows) final {
+    return backend_.strip_function(dtype, rows);
+  }
+
+  Alloc allocator_;
+  Backend backend_;
+};
+
+}  // namespace rt

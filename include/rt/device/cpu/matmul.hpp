@@ -1,0 +1,218 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include <rt/compile/launch.hpp>
+#include <rt/device/cpu/resources.hpp>
+
+namespace rt::cpu {
+
+/// A matrix product in blocks. A task packs a block of `b` that fits the second-level cache, and
+/// sweeps strips of `a` across it. Each element sums its depth in the same runs however the work is
+/// shared out, so results do not vary with threads.
+template <class T>
+class BlockedProduct {
+ public:
+  BlockedProduct(const Matmul& product, Resources& resources)
+      : product_(product),
+        resources_(resources),
+        depth_(divide_up(product.k, divide_up(product.k, deepest_block))) {
+    const std::int64_t batch = product.batch.product();
+    const double work = static_cast<double>(batch * product.n * std::max(product.m, strip_rows)) *
+                        static_cast<double>(product.k);
+    is_parallel_ = work >= parallel_work;
+    // Splitting columns comes first, because tasks that split rows pack the same block each.
+    const std::int64_t threads =
+        is_parallel_ ? static_cast<std::int64_t>(resources.workers().size()) : 1;
+    const std::int64_t wanted = divide_up(threads, batch);
+    const std::int64_t panels = divide_up(product.n, width);
+    const std::int64_t strips = divide_up(product.m, strip_rows);
+    const std::int64_t needed = divide_up(panels, block_bytes / (depth_ * panel_bytes));
+    const bool is_narrow = panels < 4 * wanted && strips > panels;
+    column_blocks_ = is_narrow ? needed : std::min(panels, divide_up(needed, wanted) * wanted);
+    row_blocks_ = std::min(strips, divide_up(wanted, column_blocks_));
+  }
+
+  void run(const T* a, const T* b, T* c) {
+    const std::int64_t m = product_.m;
+    const std::int64_t n = product_.n;
+    const std::int64_t panels = divide_up(n, width);
+    const std::int64_t strips = divide_up(m, strip_rows);
+    whole_strip_ = resources_.strip_function(product_.dtype, std::min(m, strip_rows));
+    last_strip_ = resources_.strip_function(product_.dtype, m - (strips - 1) * strip_rows);
+    const std::int64_t packed_panels = reads_in_place() ? 1 : divide_up(panels, column_blocks_);
+    const std::int64_t blocks = row_blocks_ * column_blocks_;
+    run_tasks(
+        resources_, product_.batch.product() * blocks, is_parallel_,
+        static_cast<std::size_t>(packed_panels * depth_ * panel_bytes),
+        [&](std::int64_t task, std::byte* scratch) {
+          const std::int64_t matrix = task / blocks;
+          const Range rows = share(task % blocks / column_blocks_, row_blocks_, strip_rows, m);
+          const Range columns = share(task % column_blocks_, column_blocks_, width, n);
+          multiply(a + batch_offset(product_.a, matrix) + rows.first * product_.a.row_stride,
+                   b + batch_offset(product_.b, matrix) + columns.first * product_.b.column_stride,
+                   c + (matrix * m + rows.first) * n + columns.first, rows.count, columns.count,
+                   static_cast<T*>(static_cast<void*>(scratch)));
+        });
+  }
+
+ private:
+  static constexpr std::int64_t bytes = sizeof(T);
+  static constexpr std::int64_t width = panel_bytes / bytes;
+  static constexpr std::int64_t deepest_block = 256;
+  static constexpr std::int64_t block_bytes = std::int64_t{128} << 10;
+  /// The multiply-adds from which more threads save more than they take.
+  static constexpr double parallel_work = 250'000;
+
+  struct Range {
+    std::int64_t first;
+    std::int64_t count;
+  };
+
+  /// Part `index` of `total` elements, cut evenly into `parts` at multiples of `unit`.
+  static Range share(std::int64_t index, std::int64_t parts, std::int64_t unit,
+                     std::int64_t total) {
+    const std::int64_t units = divide_up(total, unit);
+    const auto start = [&](std::int64_t part) {
+      return std::min(total, (units / parts * part + std::min(part, units % parts)) * unit);
+    };
+    return {start(index), start(index + 1) - start(index)};
+  }
+
+  [[nodiscard]] std::int64_t batch_offset(const Matmul::Operand& operand,
+                                          std::int64_t matrix) const {
+    std::int64_t offset = 0;
+    for (int axis = product_.batch.rank(); axis-- > 0; matrix /= product_.batch[axis]) {
+      offset += matrix % product_.batch[axis] * operand.batch_strides[axis];
+    }
+    return offset;
+  }
+
+  /// Packing pays only if the block is read more than once.
+  [[nodiscard]] bool reads_in_place() const {
+    return product_.m <= strip_rows && product_.b.column_stride == 1;
+  }
+
+  static const std::byte* raw(const T* data) {
+    return static_cast<const std::byte*>(static_cast<const void*>(data));
+  }
+  static std::byte* raw(T* data) { return static_cast<std::byte*>(static_cast<void*>(data)); }
+
+  void multiply(const T* a, const T* b, T* c, std::int64_t rows, std::int64_t columns,
+                T* packed) const {
+    const Matmul::Operand& left = product_.a;
+    const Matmul::Operand& right = product_.b;
+    const std::int64_t whole_panels = columns / width;
+    const std::int64_t in_place = reads_in_place() ? whole_panels * width : 0;
+    // Strides that are a multiple of a large power of two meet in a few cache sets.
+    const bool packs_a =
+        left.column_stride != 0 && left.column_stride * bytes % 512 == 0 && whole_panels > 1;
+    std::array<T, strip_rows * deepest_block> strip_of_a;  // NOLINT(*-member-init)
+
+    for (std::int64_t first = 0; first < product_.k; first += depth_) {
+      const std::int64_t depth = std::min(depth_, product_.k - first);
+      const T* block = b + first * right.row_stride;
+      pack_panels(block + in_place * right.column_stride, depth, columns - in_place, packed);
+      for (std::int64_t row = 0; row < rows; row += strip_rows) {
+        const T* source = a + row * left.row_stride + first * left.column_stride;
+        Strip strip{.a = raw(source),
+                    .a_row_step = left.row_stride * bytes,
+                    .a_depth_step = left.column_stride * bytes,
+                    .b = raw(in_place > 0 ? block : packed),
+                    .b_depth_step = in_place > 0 ? right.row_stride * bytes : panel_bytes,
+                    .b_panel_step = in_place > 0 ? panel_bytes : depth * panel_bytes,
+                    .c = raw(c + row * product_.n),
+                    .c_row_step = product_.n * bytes,
+                    .rows = std::min(strip_rows, rows - row),
+                    .depth = depth,
+                    .panels = whole_panels,
+                    .accumulates = first > 0 ? 1 : 0};
+        if (packs_a) pack_strip(source, strip, strip_of_a.data());
+        if (whole_panels > 0) function_for(strip)(&strip);
+        if (columns % width == 0) continue;
+        multiply_edge(strip, packed + (whole_panels * width - in_place) * depth,
+                      c + row * product_.n + whole_panels * width, columns % width);
+      }
+    }
+  }
+
+  [[nodiscard]] StripFunction function_for(const Strip& strip) const {
+    return strip.rows == strip_rows ? whole_strip_ : last_strip_;
+  }
+
+  /// The last, partial panel goes through a whole one on the stack.
+  void multiply_edge(Strip strip, const T* panel, T* c, std::int64_t columns) const {
+    std::array<T, strip_rows * width> tile;  // NOLINT(*-member-init)
+    const bool accumulates = strip.accumulates != 0;
+    strip.b = raw(panel);
+    strip.b_depth_step = strip.c_row_step = panel_bytes;
+    strip.c = raw(tile.data());
+    strip.panels = 1;
+    strip.accumulates = 0;
+    function_for(strip)(&strip);
+    for (std::int64_t row = 0; row < strip.rows; ++row, c += product_.n) {
+      const T* sums = tile.data() + row * width;
+      for (std::int64_t j = 0; j < columns; ++j) c[j] = accumulates ? c[j] + sums[j] : sums[j];
+    }
+  }
+
+  /// Lays out each panel row by row, with zeros past the last column.
+  void pack_panels(const T* b, std::int64_t depth, std::int64_t columns, T* packed) const {
+    const std::int64_t down = product_.b.row_stride;
+    const std::int64_t across = product_.b.column_stride;
+    const std::int64_t contiguous = across == 1 ? columns / width * width : 0;
+    for (std::int64_t k = 0; k < depth && contiguous > 0; ++k) {
+      for (std::int64_t j = 0; j < contiguous; j += width) {
+        std::memcpy(packed + j * depth + k * width, b + k * down + j, panel_bytes);
+      }
+    }
+    for (std::int64_t first = contiguous; first < columns; first += width) {
+      const std::int64_t count = std::min(width, columns - first);
+      T* row = packed + first * depth;
+      for (std::int64_t k = 0; k < depth; ++k, row += width) {
+        const T* source = b + k * down + first * across;
+        if (count < width) std::memset(row, 0, panel_bytes);
+        for (std::int64_t j = 0; j < count; ++j) row[j] = source[j * across];
+      }
+    }
+  }
+
+  void pack_strip(const T* a, Strip& strip, T* packed) const {
+    const bool is_contiguous = product_.a.row_stride == 1 && strip.rows == strip_rows;
+    for (std::int64_t k = 0; k < strip.depth; ++k, a += product_.a.column_stride) {
+      T* column = packed + k * strip_rows;
+      if (is_contiguous) {
+        std::memcpy(column, a, strip_rows * bytes);
+      } else {
+        for (std::int64_t i = 0; i < strip.rows; ++i) column[i] = a[i * product_.a.row_stride];
+      }
+    }
+    strip.a = raw(packed);
+    strip.a_row_step = bytes;
+    strip.a_depth_step = strip_rows * bytes;
+  }
+
+  const Matmul& product_;
+  Resources& resources_;
+  std::int64_t depth_;
+  bool is_parallel_ = false;
+  std::int64_t row_blocks_ = 1;
+  std::int64_t column_blocks_ = 1;
+  StripFunction whole_strip_ = nullptr;
+  StripFunction last_strip_ = nullptr;
+};
+
+inline void multiply(const Matmul& product, const void* a, const void* b, void* c,
+                     Resources& resources) {
+  const auto run = [&]<class T>(T /*element*/) {
+    BlockedProduct<T>(product, resources)
+        .run(static_cast<const T*>(a), static_cast<const T*>(b), static_cast<T*>(c));
+  };
+  product.dtype == float32 ? run(0.0F) : run(0.0);
+}
+
+}  // namespace rt::cpu

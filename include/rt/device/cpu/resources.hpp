@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include <rt/core/workers.hpp>
+#include <rt/device/allocator.hpp>
+#include <rt/device/cpu/backend.hpp>
+
+namespace rt::cpu {
+
+/// A CPU device's allocator, back end and threads, with their types erased.
+class Resources {
+ public:
+  explicit Resources(Workers& workers) : workers_(workers) {}
+  Resources(const Resources&) = delete;
+  Resources& operator=(const Resources&) = delete;
+  virtual ~Resources() = default;
+
+  virtual void* allocate(std::size_t bytes, Stream) = 0;
+  virtual void deallocate(void* block, std::size_t bytes, Stream) noexcept = 0;
+  virtual std::unique_ptr<Routine> compile(const Program&) = 0;
+  virtual StripFunction strip_function(DType, std::int64_t rows) = 0;
+
+  [[nodiscard]] Workers& workers() const { return workers_; }
+
+ private:
+  Workers& workers_;
+};
+
+using Temporary = detail::Scratch<Resources>;
+
+/// The scratch memory that a task takes from its thread's stack.
+struct alignas(64) StackScratch {
+  static constexpr std::size_t size = std::size_t{24} << 10;
+  std::array<std::byte, size> bytes;
+};
+
+constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+constexpr std::size_t whole_cache_lines(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
+
+/// Calls `body(task, scratch)` for each task below `count`, with `bytes` of scratch memory to
+/// itself; on the calling thread, unless `is_parallel`.
+template <class Body>
+void run_tasks(Resources& resources, std::int64_t count, bool is_parallel, std::size_t bytes,
+               const Body& body) {
+  CallingThread alone;
+  Workers& workers = is_parallel && count > 1 ? resources.workers() : alone;
+  const std::size_t share = bytes > StackScratch::size ? whole_cache_lines(bytes) : 0;
+  const Temporary heap(resources, share * workers.size(), "CPU:0");
+  workers.parallel_for(static_cast<std::size_t>(count), [&](std::size_t task, std::size_t worker) {
+    StackScratch stack;  // NOLINT(*-member-init)
+    body(static_cast<std::int64_t>(task),
+         share > 0 ? heap.data() + worker * share : stack.bytes.data());
+  });
+}
+
+}  // namespace rt::cpu

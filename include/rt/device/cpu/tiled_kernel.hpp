@@ -1,0 +1,273 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include <rt/compile/legalize.hpp>
+#include <rt/compile/single_op.hpp>
+#include <rt/compile/transcendental.hpp>
+#include <rt/core/append_only_map.hpp>
+#include <rt/device/cpu/resources.hpp>
+#include <rt/device/cpu/tiling.hpp>
+
+namespace rt::cpu {
+
+/// Turns a `reduce` kernel into a map that combines each element into the output.
+inline Kernel as_accumulation(Kernel kernel) {
+  Instruction store = kernel.code.back();
+  const Instruction reduction = kernel.code[store.args[0]];
+  const std::uint32_t total = store.args[0];
+  kernel.code[total] = {Op::load, store.dtype, store.parameter};
+  kernel.code.back() = {combiner_of(reduction.op), store.dtype, 0, {total, reduction.args[0]}};
+  store.args[0] = static_cast<std::uint32_t>(kernel.code.size() - 1);
+  kernel.code.push_back(store);
+  return kernel;
+}
+
+/// Runs a kernel on the CPU: cuts each launch into blocks, shares those among threads, and has the
+/// back end make a routine for each pattern of strides that turns up.
+class TiledKernel final : public CompiledKernel {
+ public:
+  TiledKernel(const Kernel& kernel, Resources& resources)
+      : kernel_(ir::expand_transcendentals(ir::legalize(kernel))),
+        resources_(resources),
+        is_plain_map_(kernel.kind == Kernel::Kind::map && !kernel.is_indexed()) {
+    for (const Kernel::Parameter& parameter : kernel_.parameters) {
+      element_bytes_.push_back(size_of(parameter.dtype));
+    }
+  }
+
+  // NOLINTBEGIN(*-no-recursion): each round of partial results is at most half of the one before
+
+  void launch(const Launch& launch) override {
+    if (is_plain_map_ && launch.sizes.rank() == 1 && launch.sizes[0] <= Tiling::block_elements &&
+        launch_one_row(launch)) {
+      return;
+    }
+    launch_in_blocks(launch);
+  }
+
+ private:
+  /// The cost, in instructions times elements, from which more threads save more than they take.
+  static constexpr std::int64_t parallel_work = 200'000;
+  static constexpr std::uint64_t accumulates = std::uint64_t{1} << 63;
+
+  struct Variant {
+    std::unique_ptr<Routine> routine;
+    std::size_t streams;
+    std::size_t scratch_bytes;
+  };
+
+  /// All that a task needs to find its blocks.
+  struct Job {
+    const Launch& launch;
+    const Tiling& tiling;
+    const Variant& variant;
+    bool is_accumulation;
+    /// How far apart the last parameter keeps the results of blocks that reduce the same elements.
+    std::int64_t partial_step;
+    std::size_t stash_bytes = whole_cache_lines(8 * static_cast<std::size_t>(tiling.block_columns));
+  };
+
+  [[gnu::noinline]] void launch_in_blocks(const Launch& launch) {
+    const Tiling tiling = Tiling::of(kernel_.kind, launch);
+    if (kernel_.kind == Kernel::Kind::reduce) return reduce(launch, tiling);
+    run({launch, tiling, variant(launch, tiling.column_axis, 0), false, 0});
+  }
+
+  /// If a result's elements lie in several blocks, each makes a partial result, and a second
+  /// reduction combines those.
+  void reduce(const Launch& launch, const Tiling& tiling) {
+    const Shape& sizes = launch.sizes;
+    const bool is_accumulation = !detail::contains(launch.serial, tiling.column_axis);
+    std::int64_t results = 1;
+    for (int axis = 0; axis < sizes.rank(); ++axis) {
+      if (!detail::contains(launch.serial, axis)) results *= sizes[axis];
+    }
+    std::array<Access, max_kernel_parameters> accesses;  // NOLINT(*-member-init): copied next
+    std::array<std::byte*, max_kernel_parameters> data{};
+    std::ranges::copy(launch.accesses, accesses.begin());
+    std::ranges::copy(launch.data, data.begin());
+    const std::size_t count = launch.data.size();
+
+    std::int64_t partials = 1;
+    if (launch.serial != 0) {
+      partials = is_accumulation ? tiling.row_blocks(sizes) : tiling.column_blocks(sizes);
+    }
+    for (int axis = 0; axis < sizes.rank(); ++axis) {
+      if (!tiling.is_outer(axis) || !detail::contains(launch.serial, axis)) continue;
+      accesses.at(count - 1).stride(axis) = partials * results;
+      partials *= sizes[axis];
+    }
+    const std::int64_t step = partials > 1 ? results * element_bytes_.back() : 0;
+    const Temporary partial_results(resources_, static_cast<std::size_t>(partials * step), "CPU:0");
+    if (partials > 1) data.at(count - 1) = partial_results.data();
+    const Launch first{sizes, launch.serial, {accesses.data(), count}, {data.data(), count}};
+    run({first, tiling, variant(first, tiling.column_axis, is_accumulation ? accumulates : 0),
+         is_accumulation, step});
+    if (partials == 1) return;
+
+    Shape grid{partials, results};
+    std::array<Access, 2> walks{Access{{results, 1}, 0, 0}, Access{{0, 1}, 0, 0}};
+    const detail::AxisSet serial = detail::coalesce(grid, 1, walks);
+    finisher().launch(
+        {grid, serial, walks, std::array{partial_results.data(), launch.data.back()}});
+  }
+
+  // NOLINTEND(*-no-recursion)
+
+  [[nodiscard]] const Instruction& reduction() const {
+    return kernel_.code[kernel_.code.back().args[0]];
+  }
+
+  TiledKernel& finisher() {
+    return *finisher_.get(true, 0, [&] {
+      const Instruction& step = reduction();
+      return std::make_unique<TiledKernel>(make_kernel({step.op, step.dtype, step.dtype}),
+                                           resources_);
+    });
+  }
+
+  static Stride kind_of(std::int64_t stride) {
+    if (stride == 0) return Stride::zero;
+    return stride == 1 ? Stride::one : Stride::other;
+  }
+
+  const Variant& variant(const Launch& launch, int column_axis, std::uint64_t key) {
+    for (std::size_t i = 0; i < launch.accesses.size(); ++i) {
+      key |= static_cast<std::uint64_t>(kind_of(launch.accesses[i].stride(column_axis))) << 2 * i;
+    }
+    return variants_.get(key, 0, [this, key] { return make_variant(key); });
+  }
+
+  Variant make_variant(std::uint64_t key) {
+    std::vector<Stride> strides(kernel_.parameters.size());
+    for (std::size_t i = 0; i < strides.size(); ++i)
+      strides[i] = static_cast<Stride>(key >> 2 * i & 3);
+    const Program program =
+        Scheduler::run((key & accumulates) != 0 ? as_accumulation(kernel_) : kernel_, strides);
+    std::unique_ptr<Routine> routine = resources_.compile(program);
+    const std::size_t scratch = whole_cache_lines(routine->scratch_bytes());
+    return {std::move(routine), program.streams.size(), scratch};
+  }
+
+  /// The short way for small work.
+  bool launch_one_row(const Launch& launch) {
+    const Variant& chosen = variant(launch, 0, 0);
+    if (chosen.scratch_bytes > StackScratch::size) return false;
+    StackScratch scratch;  // NOLINT(*-member-init)
+    Block block;           // NOLINT(*-member-init): a map that has no indices reads only these
+    block.rows = 1;
+    block.columns = launch.sizes[0];
+    block.scratch = scratch.bytes.data();
+    for (std::size_t i = 0; i < launch.data.size(); ++i) {
+      block.cursors.data()[i] = {launch.data[i], 0,
+                                 launch.accesses[i].stride(0) * element_bytes_[i]};
+    }
+    chosen.routine->run(block);
+    return true;
+  }
+
+  void run(const Job& job) {
+    const Shape& sizes = job.launch.sizes;
+    const Tiling& tiling = job.tiling;
+    std::int64_t blocks = tiling.row_blocks(sizes) * tiling.column_blocks(sizes);
+    for (int axis = 0; axis < sizes.rank(); ++axis)
+      blocks *= tiling.is_outer(axis) ? sizes[axis] : 1;
+    const std::int64_t elements = sizes.product();
+    const std::int64_t blocks_per_task =
+        divide_up(Tiling::block_elements, divide_up(elements, blocks));
+    const bool is_parallel = elements >= parallel_work / std::ssize(kernel_.code);
+    const std::size_t stashes = job.variant.streams - element_bytes_.size();
+
+    std::mutex mutex;
+    Fault first_fault;
+    std::int64_t first_faulty_task = INT64_MAX;
+    run_tasks(resources_, divide_up(blocks, blocks_per_task), is_parallel,
+              job.variant.scratch_bytes + stashes * job.stash_bytes,
+              [&](std::int64_t task, std::byte* scratch) {
+                Fault fault;
+                const std::int64_t end = std::min(blocks, (task + 1) * blocks_per_task);
+                for (std::int64_t block = task * blocks_per_task; block < end; ++block) {
+                  run_block(job, block, scratch, fault);
+                }
+                if (!fault.has_occurred) return;
+                const std::scoped_lock lock(mutex);
+                if (task < first_faulty_task) first_fault = fault;
+                first_faulty_task = std::min(first_faulty_task, task);
+              });
+    if (first_fault.has_occurred) fail_index(first_fault.index, first_fault.size);
+  }
+
+  void run_block(const Job& job, std::int64_t index, std::byte* scratch, Fault& fault) const {
+    const Launch& launch = job.launch;
+    const Tiling& tiling = job.tiling;
+    const Shape& sizes = launch.sizes;
+    const auto next_digit = [&index](std::int64_t base) {
+      return base == 1 ? 0 : std::exchange(index, index / base) % base;
+    };
+    const std::int64_t column_block = next_digit(tiling.column_blocks(sizes));
+    const std::int64_t row_block = next_digit(tiling.row_blocks(sizes));
+    Dims origin = sizes;
+    for (int axis = sizes.rank(); axis-- > 0;)
+      origin[axis] = tiling.is_outer(axis) ? next_digit(sizes[axis]) : 0;
+    const std::int64_t first_row = row_block * tiling.block_rows;
+    if (tiling.row_axis != Tiling::none) origin[tiling.row_axis] = first_row;
+    origin[tiling.column_axis] = column_block * tiling.block_columns;
+
+    Block block;  // NOLINT(*-member-init): only the cursors in use are filled
+    block.rows = std::min(tiling.block_rows, tiling.rows(sizes) - first_row);
+    block.columns =
+        std::min(tiling.block_columns, sizes[tiling.column_axis] - origin[tiling.column_axis]);
+    block.scratch = scratch;
+    block.accesses = launch.accesses.data();
+    block.fault = &fault;
+    const std::size_t parameters = element_bytes_.size();
+    for (std::size_t i = 0; i < parameters; ++i) {
+      const Access& access = launch.accesses[i];
+      const std::int64_t bytes = element_bytes_[i];
+      std::int64_t offset = 0;
+      for (int axis = 0; axis < sizes.rank(); ++axis) offset += origin[axis] * access.stride(axis);
+      block.cursors.at(i) = {
+          detail::advance(launch.data[i], offset * bytes),
+          tiling.row_axis != Tiling::none ? access.stride(tiling.row_axis) * bytes : 0,
+          access.stride(tiling.column_axis) * bytes};
+    }
+    for (std::size_t i = parameters; i < job.variant.streams; ++i) {
+      block.cursors.at(i) = {
+          scratch + job.variant.scratch_bytes + (i - parameters) * job.stash_bytes, 0, 0};
+    }
+    Cursor& result = block.cursors.at(parameters - 1);
+    result.data += (job.is_accumulation ? row_block : column_block) * job.partial_step;
+    if (job.is_accumulation) start_accumulators(result, block, job.launch.serial == 0);
+    job.variant.routine->run(block);
+  }
+
+  /// With no serial axis, each row has results of its own.
+  void start_accumulators(const Cursor& result, const Block& block, bool in_every_row) const {
+    const std::uint64_t identity = identity_of(reduction().op, reduction().dtype);
+    const bool is_wide = size_of(reduction().dtype) == 8;
+    for (std::int64_t row = 0; row < (in_every_row ? block.rows : 1); ++row) {
+      for (std::int64_t column = 0; column < block.columns; ++column) {
+        std::byte* total = result.data + row * result.row_step + column * result.column_step;
+        is_wide ? std::memcpy(total, &identity, 8) : std::memcpy(total, &identity, 4);
+      }
+    }
+  }
+
+  Kernel kernel_;
+  Resources& resources_;
+  bool is_plain_map_;
+  std::vector<std::int64_t> element_bytes_;
+  detail::AppendOnlyMap<std::uint64_t, Variant, 1> variants_;
+  detail::AppendOnlyMap<bool, std::unique_ptr<TiledKernel>, 1> finisher_;
+};
+
+}  // namespace rt::cpu

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+
+#include <rt/compile/kernel.hpp>
+#include <rt/compile/launch.hpp>
+#include <rt/device/cpu/resources.hpp>
+
+namespace rt::cpu {
+
+/// How a launch is cut into blocks: two of its axes become rows and columns, and the others are
+/// counted through. It depends only on sizes and strides, so results do not vary with threads.
+struct Tiling {
+  static constexpr int none = -1;
+  /// The elements in a block: enough to hide its overhead, and few enough to add up accurately.
+  static constexpr std::int64_t block_elements = 16384;
+  static constexpr std::int64_t rows_per_partial_sum = 128;
+
+  int row_axis = none;
+  int column_axis = 0;
+  std::int64_t block_rows = 1;
+  std::int64_t block_columns = 1;
+
+  [[nodiscard]] std::int64_t rows(const Shape& sizes) const {
+    return row_axis == none ? 1 : sizes[row_axis];
+  }
+  [[nodiscard]] std::int64_t row_blocks(const Shape& sizes) const {
+    return divide_up(rows(sizes), block_rows);
+  }
+  [[nodiscard]] std::int64_t column_blocks(const Shape& sizes) const {
+    return divide_up(sizes[column_axis], block_columns);
+  }
+  [[nodiscard]] bool is_outer(int axis) const { return axis != row_axis && axis != column_axis; }
+
+  static Tiling of(Kernel::Kind kind, const Launch& launch) {
+    const Shape& sizes = launch.sizes;
+    Tiling tiling;
+    tiling.column_axis = kind == Kernel::Kind::reduce ? best_vector_axis(launch) : sizes.rank() - 1;
+    const bool is_serial_row = detail::contains(launch.serial, tiling.column_axis);
+    // Serial work across the columns goes down the rows; otherwise the rows are independent.
+    const bool is_serial_down = launch.serial != 0 && !is_serial_row;
+    for (int axis = 0; axis < sizes.rank(); ++axis) {
+      if (axis == tiling.column_axis || detail::contains(launch.serial, axis) != is_serial_down)
+        continue;
+      if (tiling.row_axis == none ||
+          sizes[axis] >= std::min<std::int64_t>(tiling.rows(sizes), 16)) {
+        tiling.row_axis = axis;
+      }
+    }
+
+    std::int64_t widest = is_serial_down ? 2048 : block_elements;
+    if (launch.serial == 0 && tiling.crosses_lines(launch)) widest = 64;
+    if (is_serial_row && kind != Kernel::Kind::reduce) widest = INT64_MAX;
+    tiling.block_columns = std::min(sizes[tiling.column_axis], widest);
+    tiling.block_rows = std::max<std::int64_t>(block_elements / tiling.block_columns, 1);
+    if (is_serial_down) {
+      tiling.block_rows = kind == Kernel::Kind::reduce ? rows_per_partial_sum : tiling.rows(sizes);
+    }
+    return tiling;
+  }
+
+ private:
+  /// The axis along which the fewest loads are strided, if it is long enough to fill a vector.
+  static int best_vector_axis(const Launch& launch) {
+    int best = 0;
+    int least_cost = INT32_MAX;
+    for (int axis = 0; axis < launch.sizes.rank(); ++axis) {
+      int cost = launch.sizes[axis] < 8 ? 2 : 0;
+      for (const Access& access : launch.accesses) {
+        cost += access.stride(axis) == 0 || access.stride(axis) == 1 ? 0 : 1;
+      }
+      if (cost <= least_cost) best = axis;
+      least_cost = std::min(least_cost, cost);
+    }
+    return best;
+  }
+
+  /// Whether some parameter is transposed, so that narrow blocks reuse its cache lines.
+  [[nodiscard]] bool crosses_lines(const Launch& launch) const {
+    return row_axis != none && std::ranges::any_of(launch.accesses, [&](const Access& access) {
+             return std::abs(access.stride(column_axis)) > 8 &&
+                    std::abs(access.stride(row_axis)) == 1;
+           });
+  }
+};
+
+}  // namespace rt::cpu

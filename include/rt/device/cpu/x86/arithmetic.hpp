@@ -1,0 +1,304 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include <rt/device/cpu/x86/registers.hpp>
+
+namespace rt::cpu::x86 {
+
+/// What `Instruction::bits` says about an `fma`.
+constexpr std::uint64_t negates_product = 1;
+constexpr std::uint64_t negates_addend = 2;
+
+/// Whether there is AVX2 code for an instruction, whose first argument has dtype `from`.
+constexpr bool is_supported(const Instruction& step, DType from) {
+  const auto is_long = [](DType dtype) { return dtype == int64 || dtype == uint64; };
+  switch (step.op) {
+    case Op::exp:
+    case Op::log:
+    case Op::tanh:
+    case Op::sin:
+    case Op::cos:
+    case Op::pow:
+    case Op::gather:
+    case Op::scatter_add: return false;
+    case Op::divide: return is_floating(from);
+    case Op::cast:
+      return is_floating(from) ? !is_long(step.dtype) : !(is_long(from) && is_floating(step.dtype));
+    default: return true;
+  }
+}
+
+/// Writes the scalar ops of a legal kernel in AVX2.
+class Arithmetic {
+  using Xmm = Xbyak::Xmm;
+  using Ymm = Xbyak::Ymm;
+  using Operand = Xbyak::Operand;
+
+ public:
+  Arithmetic(Assembler& assembler, Registers& registers, const std::vector<Instruction>& code)
+      : a_(assembler), registers_(registers), code_(code) {}
+
+  /// Returns the register of the result.
+  [[gnu::cold]] Xmm emit(const Instruction& step) {
+    auto [first, second, third] = step.args;
+    const DType from = code_[first].dtype;
+    if (step.op == Op::bitcast) return registers_.take(first);
+    if (step.op == Op::fma) return multiply_add(step);
+    if (step.op == Op::where) return select(step);
+    if (step.arity() == 1) return unary(step, from, registers_.read(first));
+
+    const bool commutes = step.op == Op::add || step.op == Op::multiply ||
+                          step.op == Op::bitwise_and || step.op == Op::bitwise_or ||
+                          step.op == Op::bitwise_xor;
+    if (commutes && !registers_.is_in_register(first)) std::swap(first, second);
+    const Xmm left = registers_.read(first);
+    if (is_comparison(step.op)) return compare(step.op, from, left, registers_.read(second));
+    const Location right = registers_.locate(second);
+    const Xmm result = registers_.is_expendable(first) ? left : registers_.fresh(from);
+    binary(step.op, from, result, left, right.operand(), is_number(code_[second]));
+    return result;
+  }
+
+  /// `out = a op b`. `out` may be `a`, but is not `b` unless `a` is too.
+  [[gnu::cold, gnu::noinline]] void binary(Op op, DType dtype, const Xmm& out, const Xmm& a,
+                                           const Operand& b, bool b_is_number = false) {
+    if (op == Op::maximum || op == Op::minimum) {
+      extreme(op == Op::maximum, dtype, out, a, in_register(b, dtype), b_is_number);
+    } else if (is_floating(dtype)) {
+      float_binary(op, dtype == float64, out, a, b);
+    } else {
+      integer_binary(op, dtype, out, a, b);
+    }
+  }
+
+ private:
+  // The predicates of vcmpps.
+  static constexpr std::uint8_t is_equal = 0;
+  static constexpr std::uint8_t is_unordered = 3;
+  static constexpr std::uint8_t is_not_equal = 4;
+  static constexpr std::uint8_t is_less = 17;
+  static constexpr std::uint8_t is_less_equal = 18;
+
+  /// Whether a value is known not to be NaN.
+  static bool is_number(const Instruction& step) {
+    return step.op == Op::constant &&
+           (!is_floating(step.dtype) ||
+            !std::isnan(Scalar::from_bits(step.dtype, step.bits).to_double()));
+  }
+
+  static std::uint64_t sign_bit(DType dtype) {
+    return std::uint64_t{1} << (8 * size_of(dtype) - 1);
+  }
+
+  Xmm in_register(const Operand& value, DType dtype) {
+    if (!value.isMEM()) return registers_.sized(value.getIdx(), dtype);
+    const Xmm reg = registers_.fresh(dtype);
+    a_.vmovaps(reg, value);
+    return reg;
+  }
+
+  void float_binary(Op op, bool is_double, const Xmm& out, const Xmm& a, const Operand& b) {
+    switch (op) {
+      case Op::add: return is_double ? a_.vaddpd(out, a, b) : a_.vaddps(out, a, b);
+      case Op::subtract: return is_double ? a_.vsubpd(out, a, b) : a_.vsubps(out, a, b);
+      case Op::multiply: return is_double ? a_.vmulpd(out, a, b) : a_.vmulps(out, a, b);
+      default: return is_double ? a_.vdivpd(out, a, b) : a_.vdivps(out, a, b);
+    }
+  }
+
+  void integer_binary(Op op, DType dtype, const Xmm& out, const Xmm& a, const Operand& b) {
+    const bool is_long = lane_bytes(dtype) == 8;
+    switch (op) {
+      case Op::add: return is_long ? a_.vpaddq(out, a, b) : a_.vpaddd(out, a, b);
+      case Op::subtract: return is_long ? a_.vpsubq(out, a, b) : a_.vpsubd(out, a, b);
+      case Op::multiply:
+        return is_long ? multiply_long(out, a, in_register(b, dtype)) : a_.vpmulld(out, a, b);
+      case Op::bitwise_and: return a_.vpand(out, a, b);
+      case Op::bitwise_or: return a_.vpor(out, a, b);
+      case Op::bitwise_xor: return a_.vpxor(out, a, b);
+      case Op::shift_left: return is_long ? a_.vpsllvq(out, a, b) : a_.vpsllvd(out, a, b);
+      default: return shift_right(dtype, out, a, b);
+    }
+  }
+
+  void multiply_long(const Xmm& out, const Xmm& a, const Xmm& b) {
+    const Xmm cross = registers_.fresh(int64);
+    const Xmm other = registers_.fresh(int64);
+    a_.vpsrlq(cross, a, 32);
+    a_.vpmuludq(cross, cross, b);
+    a_.vpsrlq(other, b, 32);
+    a_.vpmuludq(other, other, a);
+    a_.vpaddq(cross, cross, other);
+    a_.vpsllq(cross, cross, 32);
+    a_.vpmuludq(out, a, b);
+    a_.vpaddq(out, out, cross);
+  }
+
+  void shift_right(DType dtype, const Xmm& out, const Xmm& a, const Operand& count) {
+    if (dtype == int32) return a_.vpsravd(out, a, count);
+    if (dtype == uint32) return a_.vpsrlvd(out, a, count);
+    if (dtype == uint64) return a_.vpsrlvq(out, a, count);
+    const Xmm signs = registers_.fresh(int64);
+    const Xmm magnitude = registers_.fresh(int64);
+    a_.vpxor(signs, signs, signs);
+    a_.vpcmpgtq(signs, signs, a);
+    a_.vpxor(magnitude, a, signs);
+    a_.vpsrlvq(magnitude, magnitude, count);
+    a_.vpxor(out, magnitude, signs);
+  }
+
+  /// A mask as wide as the operands, of where integer `a > b`.
+  Xmm greater(DType dtype, Xmm a, Xmm b) {
+    const Xmm mask = registers_.fresh(dtype);
+    if (is_unsigned_integer(dtype)) {
+      const Xmm flipped = registers_.fresh(dtype);
+      a_.vpxor(mask, a, a_.splat(sign_bit(dtype), size_of(dtype)));
+      a_.vpxor(flipped, b, a_.splat(sign_bit(dtype), size_of(dtype)));
+      a = mask;
+      b = flipped;
+    }
+    size_of(dtype) == 8 ? a_.vpcmpgtq(mask, a, b) : a_.vpcmpgtd(mask, a, b);
+    return mask;
+  }
+
+  void extreme(bool is_max, DType dtype, const Xmm& out, const Xmm& a, const Xmm& b,
+               bool b_is_number) {
+    if (dtype == int32) return is_max ? a_.vpmaxsd(out, a, b) : a_.vpminsd(out, a, b);
+    if (dtype == uint32) return is_max ? a_.vpmaxud(out, a, b) : a_.vpminud(out, a, b);
+    if (is_integer(dtype))
+      return a_.vblendvps(out, a, b, is_max ? greater(dtype, b, a) : greater(dtype, a, b));
+    // These give their last operand on a tie or a NaN. A NaN in `b` is then ORed in, as all ones.
+    const Xmm nans = b_is_number ? b : compare_floats(is_unordered, dtype, b, b);
+    if (dtype == float32) {
+      is_max ? a_.vmaxps(out, b, a) : a_.vminps(out, b, a);
+    } else {
+      is_max ? a_.vmaxpd(out, b, a) : a_.vminpd(out, b, a);
+    }
+    if (!b_is_number) a_.vorps(out, out, nans);
+  }
+
+  Xmm compare_floats(std::uint8_t predicate, DType dtype, const Xmm& a, const Xmm& b) {
+    const Xmm mask = registers_.fresh(dtype);
+    dtype == float64 ? a_.vcmppd(mask, a, b, predicate) : a_.vcmpps(mask, a, b, predicate);
+    return mask;
+  }
+
+  Xmm compare_integers(Op op, DType dtype, const Xmm& a, const Xmm& b) {
+    if (op == Op::less) return greater(dtype, b, a);
+    const Xmm mask = op == Op::less_equal ? greater(dtype, a, b) : registers_.fresh(dtype);
+    if (op != Op::less_equal)
+      size_of(dtype) == 8 ? a_.vpcmpeqq(mask, a, b) : a_.vpcmpeqd(mask, a, b);
+    if (op != Op::equal) a_.vpxor(mask, mask, a_.splat(UINT64_MAX, 8));
+    return mask;
+  }
+
+  Xmm compare(Op op, DType dtype, const Xmm& a, const Xmm& b) {
+    std::uint8_t predicate = op == Op::equal ? is_equal : is_not_equal;
+    if (op == Op::less || op == Op::less_equal)
+      predicate = op == Op::less ? is_less : is_less_equal;
+    const Xmm mask = is_floating(dtype) ? compare_floats(predicate, dtype, a, b)
+                                        : compare_integers(op, dtype, a, b);
+    return size_of(dtype) == 8 ? low_halves(mask, mask) : mask;
+  }
+
+  /// The low 32 bits of four 64-bit lanes.
+  Xmm low_halves(const Xmm& out, const Xmm& wide) {
+    const Ymm packed(out.getIdx());
+    a_.vpshufd(packed, Ymm(wide.getIdx()), 0b1000);
+    a_.vpermq(packed, packed, 0b1000);
+    return Xmm(out.getIdx());
+  }
+
+  Xmm select(const Instruction& step) {
+    Xmm mask = registers_.read(step.args[0]);
+    const Instruction& if_true = code_[step.args[1]];
+    const Xmm otherwise = registers_.read(step.args[2]);
+    const Location chosen = registers_.locate(step.args[1]);
+    const Xmm result = registers_.fresh(step.dtype);
+    if (lane_bytes(step.dtype) == 8) a_.vpmovsxdq(result, std::exchange(mask, result));
+    if (if_true.op == Op::constant && if_true.bits == 0) {
+      a_.vandnps(result, mask, otherwise);
+    } else {
+      a_.vblendvps(result, otherwise, chosen.operand(), mask);
+    }
+    return result;
+  }
+
+  Xmm unary(const Instruction& step, DType from, const Xmm& x) {
+    const Xmm out = registers_.fresh(step.dtype);
+    const Xmm halves(out.getIdx());
+    const bool is_double = from == float64;
+    const auto round = [&](std::uint8_t mode) {  // Bit 3 silences the inexact flag.
+      is_double ? a_.vroundpd(out, x, mode | 8U) : a_.vroundps(out, x, mode | 8U);
+    };
+    switch (step.op) {
+      case Op::negative: a_.vxorps(out, x, a_.splat(sign_bit(from), size_of(from))); break;
+      case Op::abs: a_.vandps(out, x, a_.splat(sign_bit(from) - 1, size_of(from))); break;
+      case Op::round: round(0); break;
+      case Op::floor: round(1); break;
+      case Op::ceil: round(2); break;
+      case Op::trunc: round(3); break;
+      case Op::sqrt: is_double ? a_.vsqrtpd(out, x) : a_.vsqrtps(out, x); break;
+      case Op::from_half:
+        a_.vpackusdw(out, x, x);
+        if (out.isYMM()) a_.vpermq(Ymm(out.getIdx()), out, 0b1000);
+        a_.vcvtph2ps(out, halves);
+        break;
+      case Op::to_half:
+        a_.vcvtps2ph(halves, x, 0);
+        a_.vpmovzxwd(out, halves);
+        break;
+      default: cast(from, step.dtype, out, x);
+    }
+    return out;
+  }
+
+  void cast(DType from, DType to, const Xmm& out, const Xmm& x) {
+    if (from == float32) return to == int32 ? a_.vcvttps2dq(out, x) : a_.vcvtps2pd(out, x);
+    if (from == float64) return to == int32 ? a_.vcvttpd2dq(out, x) : a_.vcvtpd2ps(out, x);
+    if (is_floating(to)) return to == float32 ? a_.vcvtdq2ps(out, x) : a_.vcvtdq2pd(out, x);
+    if (to == int64) return from == int32 ? a_.vpmovsxdq(out, x) : a_.vpmovzxdq(out, x);
+    low_halves(out, x);
+  }
+
+  /// The instruction overwrites one operand, so it takes one that is not needed again if it can.
+  Xmm multiply_add(const Instruction& step) {
+    auto [left, right, addend] = step.args;
+    const bool onto_addend = registers_.is_expendable(addend) ||
+                             !(registers_.is_expendable(left) || registers_.is_expendable(right));
+    const bool swaps =
+        onto_addend ? !registers_.is_in_register(left) : !registers_.is_expendable(left);
+    if (swaps) std::swap(left, right);
+    const Xmm out = registers_.take(onto_addend ? addend : left);
+    // The forms are 231 (out += x * y), 213 (out = out * x + y) and 132 (out = out * y + x).
+    const bool addend_last = !onto_addend && registers_.is_in_register(right);
+    const std::uint32_t middle = onto_addend ? left : (addend_last ? right : addend);
+    const Xmm x = registers_.read(middle);
+    const Location y = registers_.locate(addend_last ? addend : right);
+    using Form = void (Xbyak::CodeGenerator::*)(const Xmm&, const Xmm&, const Operand&);
+    using G = Xbyak::CodeGenerator;
+    constexpr std::array<std::array<Form, 3>, 6> forms{{
+        {&G::vfmadd231ps, &G::vfmadd213ps, &G::vfmadd132ps},
+        {&G::vfnmadd231ps, &G::vfnmadd213ps, &G::vfnmadd132ps},
+        {&G::vfmsub231ps, &G::vfmsub213ps, &G::vfmsub132ps},
+        {&G::vfmadd231pd, &G::vfmadd213pd, &G::vfmadd132pd},
+        {&G::vfnmadd231pd, &G::vfnmadd213pd, &G::vfnmadd132pd},
+        {&G::vfmsub231pd, &G::vfmsub213pd, &G::vfmsub132pd},
+    }};
+    const Form form = forms.at(step.bits + (step.dtype == float64 ? 3 : 0))
+                          .at(onto_addend ? 0 : (addend_last ? 1 : 2));
+    (a_.*form)(out, x, y.operand());
+    return out;
+  }
+
+  Assembler& a_;
+  Registers& registers_;
+  const std::vector<Instruction>& code_;
+};
+
+}  // namespace rt::cpu::x86

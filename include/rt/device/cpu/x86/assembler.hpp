@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include <sys/mman.h>
+#include <xbyak/xbyak.h>
+
+namespace rt::cpu::x86 {
+
+/// Machine code in pages of its own, which are never writable and executable at once.
+class CodePages {
+ public:
+  /// Null if the host forbids executable memory.
+  static std::unique_ptr<CodePages> publish(const void* code, std::size_t size) {
+    auto pages = std::make_unique<CodePages>();
+    pages->size_ = size;
+    pages->start_ = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages->start_ == MAP_FAILED) return nullptr;
+    std::memcpy(pages->start_, code, size);
+    if (mprotect(pages->start_, size, PROT_READ | PROT_EXEC) != 0) return nullptr;
+    return pages;
+  }
+
+  CodePages() = default;
+  CodePages(const CodePages&) = delete;
+  CodePages& operator=(const CodePages&) = delete;
+  ~CodePages() {
+    if (start_ != MAP_FAILED) munmap(start_, size_);
+  }
+
+  template <class Function>
+  [[nodiscard]] Function entry() const {
+    return reinterpret_cast<Function>(start_);  // NOLINT(*-reinterpret-cast)
+  }
+
+ private:
+  void* start_ = MAP_FAILED;
+  std::size_t size_ = 0;
+};
+
+/// Xbyak writes into ordinary memory, and leaves its protection alone.
+struct PlainMemory : Xbyak::Allocator {
+  [[nodiscard]] bool useProtect() const override { return false; }
+};
+
+/// Writes one position-independent function for the System V ABI, followed by its constants.
+class Assembler : private PlainMemory, public Xbyak::CodeGenerator {
+ public:
+  static constexpr int vector_bytes = 32;
+  using Vector = std::array<std::uint64_t, 4>;
+
+  Assembler() : Xbyak::CodeGenerator(4096, Xbyak::AutoGrow, this) { setDefaultJmpNEAR(true); }
+
+  /// Makes r11 the base of the constants.
+  void load_constant_base() { lea(r11, ptr[rip + constants_start_]); }
+
+  /// Vectors that are new to the pool lie in the order in which they were asked for.
+  [[gnu::noinline]] Xbyak::RegExp constant(const Vector& vector) {
+    std::size_t index = 0;
+    while (index < constants_.size() && constants_[index] != vector) ++index;
+    if (index == constants_.size()) constants_.push_back(vector);
+    return r11 + index * vector_bytes;
+  }
+
+  /// `bits` in every lane of `bytes` bytes.
+  [[gnu::noinline]] Xbyak::Address splat(std::uint64_t bits, int bytes) {
+    const std::uint64_t lane = bytes == 8 ? bits : bits << 32 | (bits & UINT32_MAX);
+    return ptr[constant({lane, lane, lane, lane})];
+  }
+
+  std::unique_ptr<CodePages> publish() {
+    while (getSize() % vector_bytes != 0) db(0xcc);
+    L(constants_start_);
+    for (const Vector& vector : constants_) {
+      for (const std::uint64_t lane : vector) dq(lane);
+    }
+    ready();
+    return CodePages::publish(getCode(), getSize());
+  }
+
+ private:
+  Xbyak::Label constants_start_;
+  std::vector<Vector> constants_;
+};
+
+}  // namespace rt::cpu::x86

@@ -1,0 +1,209 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <rt/device/cpu/x86/streams.hpp>
+
+namespace rt::cpu::x86 {
+
+/// Writes a program as a function of a `Block*`. A loop takes several vectors at a time,
+/// interleaved to hide latency; then single vectors; and then the tail, through the same code.
+///
+/// rdi is the block, rsi the column, and r9 the scratch memory.
+class LoopWriter {
+  using Xmm = Xbyak::Xmm;
+
+ public:
+  explicit LoopWriter(const Program& program)
+      : program_(program),
+        code_(program.code),
+        registers_(a_, program),
+        arithmetic_(a_, registers_, code_),
+        streams_(a_, registers_, arithmetic_, program) {}
+
+  [[gnu::cold]] std::unique_ptr<CodePages> write() {
+    Xbyak::Label row;
+    Xbyak::Label done;
+    a_.load_constant_base();
+    a_.mov(a_.r9, field(offsetof(Block, scratch)));
+    a_.L(row);
+    for (const Program::Section& section : program_.sections) {
+      section.is_loop ? write_loop(section) : write_body(section, 1, false);
+    }
+    a_.dec(field(offsetof(Block, rows)));
+    a_.jz(done);
+    for (std::size_t stream = 0; stream < program_.streams.size(); ++stream) {
+      a_.mov(a_.rax, streams_.field(stream, offsetof(Cursor, row_step)));
+      a_.add(streams_.field(stream, offsetof(Cursor, data)), a_.rax);
+    }
+    a_.jmp(row);
+    a_.L(done);
+    a_.vzeroupper();
+    a_.ret();
+    return a_.publish();
+  }
+
+  [[nodiscard]] std::size_t scratch_bytes() const { return registers_.scratch_bytes(); }
+
+ private:
+  struct Accumulator {
+    std::uint32_t id;
+    std::vector<Xmm> copies;
+  };
+
+  [[nodiscard]] Xbyak::Address field(std::size_t offset) const { return a_.qword[a_.rdi + offset]; }
+
+  /// As many as keep nearly all of the loop's values in registers.
+  [[nodiscard]] std::size_t choose_copies(const Program::Section& loop) const {
+    std::vector<std::size_t> deaths(code_.size());
+    std::size_t live = 0;
+    std::size_t most_live = 1;
+    std::size_t reductions = 0;
+    for (std::uint32_t id = loop.begin; id < loop.end; ++id) {
+      live -= deaths[id];
+      if (is_reduction(code_[id].op)) {
+        ++reductions;
+      } else if (registers_.last_use(id) != id) {
+        most_live = std::max(most_live, ++live);
+        ++deaths[registers_.last_use(id)];
+      }
+    }
+    std::size_t copies = Registers::max_copies;
+    while (copies > 1 && (copies * (most_live + reductions) > 20 || copies * reductions > 8))
+      copies /= 2;
+    return copies;
+  }
+
+  [[gnu::cold]] void write_loop(const Program::Section& loop) {
+    const std::size_t copies = choose_copies(loop);
+    for (std::uint32_t id = loop.begin; id < loop.end; ++id) {
+      if (!is_reduction(code_[id].op)) continue;
+      Accumulator& accumulator = accumulators_.emplace_back(Accumulator{id, {}});
+      for (std::size_t copy = 0; copy < copies; ++copy) {
+        a_.vmovaps(accumulator.copies.emplace_back(registers_.pin(code_[id].dtype)),
+                   identity(code_[id]));
+      }
+    }
+    a_.xor_(a_.esi, a_.esi);
+    if (copies > 1) write_whole_vectors(loop, copies);
+    write_whole_vectors(loop, 1);
+    Xbyak::Label done;
+    a_.mov(a_.rcx, a_.rsi);
+    a_.sub(a_.rcx, field(offsetof(Block, columns)));
+    a_.jz(done);
+    write_body(loop, 1, true);
+    a_.L(done);
+    for (const Accumulator& accumulator : std::exchange(accumulators_, {})) finish(accumulator);
+  }
+
+  [[gnu::noinline]] void write_whole_vectors(const Program::Section& loop, std::size_t copies) {
+    const auto columns =
+        static_cast<std::uint32_t>(copies) * static_cast<std::uint32_t>(registers_.lanes());
+    Xbyak::Label next;
+    Xbyak::Label done;
+    a_.mov(a_.rcx, field(offsetof(Block, columns)));
+    a_.sub(a_.rcx, columns);
+    a_.cmp(a_.rsi, a_.rcx);
+    a_.jg(done);
+    a_.L(next);
+    write_body(loop, copies, false);
+    a_.add(a_.rsi, columns);
+    a_.cmp(a_.rsi, a_.rcx);
+    a_.jle(next);
+    a_.L(done);
+  }
+
+  [[gnu::noinline]] void write_body(const Program::Section& section, std::size_t copies,
+                                    bool is_tail) {
+    for (std::uint32_t id = section.begin; id < section.end; ++id) {
+      const Instruction& step = code_[id];
+      if (step.op == Op::constant) {
+        registers_.set_home(id, a_.splat(lane_bits(step), lane_bytes(step.dtype)));
+        continue;
+      }
+      for (std::size_t copy = 0; copy < copies; ++copy) {
+        registers_.begin(id, copy);
+        write_step(id, {copy, is_tail}, registers_.last_use(id) >= section.end);
+      }
+    }
+  }
+
+  void write_step(std::uint32_t id, Lanes lanes, bool outlives_section) {
+    const Instruction& step = code_[id];
+    if (step.op == Op::store || is_reduction(step.op)) {
+      step.op == Op::store ? streams_.store(step, lanes) : accumulate(id, lanes);
+      return registers_.end(nullptr);
+    }
+    const Xmm result = step.op == Op::load   ? streams_.load(step, lanes)
+                       : step.op == Op::iota ? streams_.iota(step, lanes)
+                                             : arithmetic_.emit(step);
+    if (outlives_section) keep(id, result);
+    registers_.end(outlives_section ? nullptr : &result);
+  }
+
+  /// Gives a value that is the same along the row its home.
+  void keep(std::uint32_t id, const Xmm& value) {
+    const Xbyak::Address home = a_.ptr[registers_.reserve_slot()];
+    a_.vmovaps(home, value);
+    registers_.set_home(id, home);
+  }
+
+  Xbyak::Address identity(const Instruction& reduction) {
+    return a_.splat(identity_of(reduction.op, reduction.dtype), size_of(reduction.dtype));
+  }
+
+  void accumulate(std::uint32_t id, Lanes lanes) {
+    const Instruction& step = code_[id];
+    const Xmm& total = std::ranges::find(accumulators_, id, &Accumulator::id)->copies[lanes.copy];
+    Xmm value = registers_.read(step.args[0]);
+    if (lanes.is_tail) {
+      const Xmm padded = registers_.fresh(step.dtype);
+      a_.vmovaps(padded, identity(step));
+      a_.vblendvps(padded, padded, std::exchange(value, padded), streams_.tail_mask(step.dtype));
+    }
+    arithmetic_.binary(combiner_of(step.op), step.dtype, total, total, value);
+  }
+
+  /// Combines an accumulator's copies in pairs, and then its lanes.
+  void finish(const Accumulator& accumulator) {
+    const Instruction& step = code_[accumulator.id];
+    const std::vector<Xmm>& copies = accumulator.copies;
+    const auto combine = [&](const Xmm& into, const Xmm& other) {
+      registers_.begin(accumulator.id, 0);
+      arithmetic_.binary(combiner_of(step.op), step.dtype, into, into, other);
+      registers_.end(nullptr);
+    };
+    for (std::size_t half = copies.size() / 2; half > 0; half /= 2) {
+      for (std::size_t copy = 0; copy < half; ++copy) combine(copies[copy], copies[copy + half]);
+    }
+    const Xmm& total = copies[0];
+    const Xmm swapped = registers_.pin(step.dtype);
+    for (int bytes = total.isYMM() ? 16 : 8; bytes >= size_of(step.dtype); bytes /= 2) {
+      if (bytes == 16) {
+        a_.vperm2f128(Xbyak::Ymm(swapped.getIdx()), Xbyak::Ymm(total.getIdx()), total, 1);
+      } else {
+        a_.vpshufd(swapped, total, bytes == 8 ? 0b01001110 : 0b10110001);
+      }
+      combine(total, swapped);
+    }
+    streams_.spread(step.dtype, total, Xmm(total.getIdx()));
+    keep(accumulator.id, total);
+    registers_.unpin(swapped);
+    for (const Xmm& copy : copies) registers_.unpin(copy);
+  }
+
+  const Program& program_;
+  const std::vector<Instruction>& code_;
+  Assembler a_;
+  Registers registers_;
+  Arithmetic arithmetic_;
+  Streams streams_;
+  std::vector<Accumulator> accumulators_;
+};
+
+}  // namespace rt::cpu::x86

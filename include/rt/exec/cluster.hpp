@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <rt/compile/plan.hpp>
+#include <rt/core/abstract_function.hpp>
+#include <rt/exec/op_runner.hpp>
+
+namespace rt::detail {
+
+/// A plan with its kernels, ready to run on one device from any thread.
+class Cluster {
+ public:
+  Cluster(Plan plan, const Target& device, OpRunner& runner)
+      : plan_(std::move(plan)), device_(device), tensors_(runner.tensors()) {
+    for (const Step& step : plan_.steps) {
+      kernels_.push_back(step.product ? nullptr : runner.kernels().get(device, step.kernel));
+    }
+  }
+
+  /// Each call has outputs and scratch memory of its own.
+  void run(Inputs inputs, std::span<Tensor> outputs) const {
+    InlineVector<std::byte*, 8> buffers(plan_.first_output() + outputs.size());
+    Tensor scratch;
+    if (plan_.scratch_bytes > 0) {
+      scratch = tensors_.allocate({uint8, {plan_.scratch_bytes}}, device_);
+      buffers[Plan::scratch_buffer] = scratch.state().data;
+    }
+    std::byte** next = &buffers[Plan::first_input];
+    for (const Tensor* input : inputs) *next++ = input->state().data;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i] = tensors_.allocate(plan_.outputs[i], device_);
+      *next++ = outputs[i].state().data;
+    }
+    for (std::size_t i = 0; i < kernels_.size(); ++i)
+      launch(plan_.steps[i], kernels_[i].get(), buffers.data());
+  }
+
+  void describe(PlanSummary& summary) const {
+    summary.text +=
+        join("cluster on ", device_.name(), ", with ", plan_.scratch_bytes, " bytes of scratch\n");
+    for (const Step& step : plan_.steps)
+      summary.text += join("  ", detail::describe(step, plan_), '\n');
+    summary.kernels += plan_.steps.size();
+    summary.scratch_bytes += plan_.scratch_bytes;
+  }
+
+ private:
+  void launch(const Step& step, CompiledKernel* kernel, std::byte* const* buffers) const {
+    std::array<std::byte*, max_kernel_parameters> data;  // NOLINT(*-member-init): filled below
+    std::byte** next = data.data();
+    for (const auto [buffer, offset] : step.addresses) *next++ = advance(buffers[buffer], offset);
+    if (step.product) return device_.matmul(*step.product, data[0], data[1], data[2]);
+    kernel->launch({step.sizes, step.serial, step.accesses, {data.data(), next}});
+  }
+
+  Plan plan_;
+  const Target& device_;
+  TensorFactory& tensors_;
+  std::vector<std::shared_ptr<CompiledKernel>> kernels_;
+};
+
+}  // namespace rt::detail

@@ -1,0 +1,233 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <rt/cache/compilation_cache.hpp>
+#include <rt/cache/signature.hpp>
+#include <rt/core/abstract_function.hpp>
+#include <rt/exec/eager_context.hpp>
+#include <rt/graph/print.hpp>
+#include <rt/graph/replay.hpp>
+
+namespace rt::detail {
+
+/// The cache behind one jitted function, and the way that a call goes through it.
+class CompiledFunction final : public AbstractFunction {
+ public:
+  explicit CompiledFunction(EagerContext& eager) : runtime_(eager.runtime()), eager_(eager) {}
+
+  std::shared_ptr<const void> call(const Call& call, TensorList& outputs) override {
+    calls_.fetch_add(1, std::memory_order_relaxed);
+    if (runtime_->current_trace() != 0) return call_inline(call, outputs);
+    VariableList variables;
+    const std::shared_ptr<const Version> version = find(call, variables);
+    const Function& function = version->function;
+    for (std::size_t slot = variables.size(); slot < function.variables.size(); ++slot) {
+      variables.push_back(&function.variables[slot]);
+    }
+    if (runtime_->current().kind() == AbstractContext::Kind::tape) {
+      run_on_tape(*version, call, variables, outputs);
+    } else {
+      run(*version, call, variables, outputs);
+    }
+    return version->rest_of_result;
+  }
+
+  std::string graph(const Call& call) override {
+    VariableList variables;
+    return to_string(find(call, variables)->function.graph);
+  }
+
+  PlanSummary plan(const Call& call) override {
+    VariableList variables;
+    return find(call, variables)->executable.summary();
+  }
+
+  [[nodiscard]] JitStats stats() const override { return {versions_.compilations(), calls_}; }
+
+ private:
+  using VariableList = InlineVector<const Variable*, 8>;
+
+  /// The function for one signature.
+  struct Version {
+    Function function;
+    std::shared_ptr<const void> rest_of_result;
+    std::vector<PureGraph::Binding> parameters;
+    std::vector<std::size_t> assigned;
+    Executable executable;
+
+    [[nodiscard]] bool captures(const Variable& variable) const {
+      return std::ranges::any_of(function.variables, [&](const Variable& known) {
+        return &known.state() == &variable.state();
+      });
+    }
+  };
+
+  /// Inside another trace, the ops simply become part of that.
+  static std::shared_ptr<const void> call_inline(const Call& call, TensorList& outputs) {
+    std::vector<Tensor> tensors;
+    std::vector<Variable> variables;
+    for (const Tensor* tensor : call.tensors) tensors.push_back(*tensor);
+    for (const Call::VariableArgument& argument : call.variables)
+      variables.push_back(*argument.variable);
+    return call.trace(tensors, variables, outputs);
+  }
+
+  /// Also lists the distinct variables that the version takes as arguments.
+  ///
+  /// Variable arguments are traced through stand-ins, so that a version serves any variables of
+  /// the right specs. That cannot hold for one that the function also captures: it gets a version
+  /// of its own, in which it is just captured.
+  std::shared_ptr<const Version> find(const Call& call, VariableList& variables) {
+    std::shared_ptr<const Version> version = find(call, nullptr, variables);
+    const auto is_captured = [&](const Variable* variable) { return version->captures(*variable); };
+    if (std::ranges::none_of(variables, is_captured)) return version;
+    variables = {};
+    return find(call, version.get(), variables);
+  }
+
+  std::shared_ptr<const Version> find(const Call& call, const Version* general,
+                                      VariableList& variables) {
+    Signature signature;
+    const auto [device, placement] = eager_.settings();
+    signature.add_address(device);
+    signature.add_address(placement.choose);
+    signature.add_address(placement.may_copy);
+    signature.add(call.constants.size() << 32 | call.tensors.size());
+    for (const std::uint64_t word : call.constants) signature.add(word);
+    for (const Tensor* tensor : call.tensors) {
+      check_usable("jit", tensor->state(), *runtime_, 0);
+      signature.add_tensor(tensor->spec(), tensor->state().device);
+    }
+    InlineVector<std::size_t, 8> slots;
+    for (const auto [position, variable] : call.variables) {
+      const VariableState& state = variable->state();
+      check_usable(state, *runtime_, 0);
+      const bool is_captured = general != nullptr && general->captures(*variable);
+      slots.push_back(is_captured ? captured : slot_of(*variable, variables));
+      signature.add_variable(position, slots[slots.size() - 1], state.spec, state.device);
+      if (is_captured) signature.add_address(&state);
+    }
+    return versions_.get(signature, [&] { return compile(call, variables, slots); });
+  }
+
+  static std::size_t slot_of(const Variable& variable, VariableList& variables) {
+    for (std::size_t slot = 0; slot < variables.size(); ++slot) {
+      if (&variables[slot]->state() == &variable.state()) return slot;
+    }
+    variables.push_back(&variable);
+    return variables.size() - 1;
+  }
+
+  [[gnu::noinline]] std::shared_ptr<const Version> compile(const Call& call,
+                                                           const VariableList& distinct,
+                                                           std::span<const std::size_t> slots) {
+    GraphContext context(*runtime_);
+    std::vector<Tensor> tensors;
+    for (const Tensor* tensor : call.tensors) {
+      tensors.push_back(context.parameter(tensor->spec(), &tensor->device()));
+    }
+    std::vector<Variable> stand_ins;
+    for (const Variable* variable : distinct) {
+      stand_ins.push_back(context.variable_parameter(variable->state()));
+    }
+    std::vector<Variable> variables;
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      variables.push_back(slots[i] == captured ? *call.variables[i].variable : stand_ins[slots[i]]);
+    }
+    TensorList outputs;
+    std::shared_ptr<const void> rest_of_result = call.trace(tensors, variables, outputs);
+    Function function = std::move(context).finish(outputs);
+
+    PureGraph pure = Simplifier::run(function.graph, &function);
+    std::vector<Strides> strides;
+    for (const Node& node : pure.graph.nodes) {
+      if (node.op() != Op::parameter) continue;
+      const auto [kind, index] = pure.parameters[node.payload];
+      strides.push_back(kind == Op::capture ? function.captures[index].state().strides
+                                            : dense_strides(node.spec.shape));
+    }
+    return std::make_shared<const Version>(
+        Version{std::move(function),
+                std::move(rest_of_result),
+                std::move(pure.parameters),
+                std::move(pure.assigned),
+                {pure.graph, strides, eager_.runner(), eager_.workers()}});
+  }
+
+  void run(const Version& version, const Call& call, const VariableList& variables,
+           TensorList& outputs) {
+    const Function& function = version.function;
+    const std::size_t count = version.parameters.size();
+    TensorList held(count);
+    if (!variables.empty()) {
+      const std::scoped_lock lock(eager_.variables_mutex());
+      for (std::size_t i = 0; i < count; ++i) {
+        const auto [kind, index] = version.parameters[i];
+        if (kind == Op::read_variable) held[i] = variables[index]->state().value;
+      }
+    }
+    const std::uint64_t draws = function.draws > 0 ? eager_.random().reserve(function.draws) : 0;
+    InlineVector<const Tensor*, 8> arguments(count);
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto [kind, index] = version.parameters[i];
+      arguments[i] = &held[i];
+      if (kind == Op::capture) {
+        arguments[i] = &function.captures[index];
+      } else if (kind == Op::random_key) {
+        held[i] = runtime_->literal(uint64, RandomSequence::key(draws, index));
+      } else if (kind == Op::parameter && call.tensors[index]->state().dense) {
+        arguments[i] = call.tensors[index];
+      } else if (kind == Op::parameter) {
+        held[i] = eager_.runner().dense(*call.tensors[index]);
+      }
+    }
+
+    const std::size_t returned = function.graph.outputs.size();
+    outputs = TensorList(returned + version.assigned.size());
+    version.executable.run(arguments, outputs);
+    if (!version.assigned.empty()) commit(version, variables, std::span(outputs).subspan(returned));
+  }
+
+  /// Swaps in the new value of each assigned variable, once nothing can fail any more.
+  void commit(const Version& version, const VariableList& variables, std::span<Tensor> values) {
+    for (Tensor& value : values) {
+      if (!value.state().dense) value = eager_.runner().dense(value);
+    }
+    const std::scoped_lock lock(eager_.variables_mutex());
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      std::swap(variables[version.assigned[i]]->state().value, values[i]);
+    }
+  }
+
+  /// A tape must see each op, so the traced ones run eagerly. A failure undoes their assignments.
+  void run_on_tape(const Version& version, const Call& call, const VariableList& variables,
+                   TensorList& outputs) {
+    std::vector<Tensor> before;
+    for (const std::size_t slot : version.assigned) before.push_back(eager_.read(*variables[slot]));
+    try {
+      replay(version.function, runtime_->current(), call.tensors, variables, outputs);
+    } catch (...) {
+      commit(version, variables, before);
+      throw;
+    }
+  }
+
+  static constexpr std::size_t captured = UINT32_MAX;
+
+  RuntimeRef runtime_;  // First, so that the kernels go before their devices.
+  EagerContext& eager_;
+  CompilationCache<Signature, const Version, Signature::Hash> versions_;
+  std::atomic<std::size_t> calls_ = 0;
+};
+
+}  // namespace rt::detail

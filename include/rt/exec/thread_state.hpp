@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+
+#include <rt/core/runtime.hpp>
+
+namespace rt::detail {
+
+/// What rt keeps for each thread. It has no destructor, so it is there until the thread's very end.
+struct ThreadState {
+  Frame* top = nullptr;    ///< The scopes of all contexts, innermost first.
+  std::uint8_t shelf = 0;  ///< Which part of a handle pool to use, plus one; 0 until first needed.
+};
+
+/// Each shared object has its own, and reaches another's only through a Runtime's virtual calls.
+[[gnu::visibility("hidden")]] inline thread_local constinit ThreadState this_thread;
+
+/// The first frame of `runtime`, from `frame` down, that `matches`.
+template <class Matches>
+const Frame* find_frame(const Frame* frame, const Runtime& runtime, const Matches& matches) {
+  while (frame != nullptr && !(frame->runtime == &runtime && matches(*frame))) frame = frame->below;
+  return frame;
+}
+
+}  // namespace rt::detail

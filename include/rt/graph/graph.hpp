@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <rt/core/inline_vector.hpp>
+#include <rt/core/primitive.hpp>
+#include <rt/core/tensor.hpp>
+#include <rt/core/variable.hpp>
+
+namespace rt::detail {
+
+/// A node's position in its graph, which also names its value.
+using NodeId = std::uint32_t;
+
+struct Graph;
+
+/// One op. An op with several outputs is followed by a `result` node for each but the first.
+struct Node {
+  /// Its `device` is where the value lives: null for a number, or a view of one.
+  Operation operation;
+  Spec spec;
+  InlineVector<NodeId, 3> inputs{};
+  /// The bits of a constant; or which parameter, capture, variable, random draw or result.
+  std::uint64_t payload = 0;
+  /// The decomposition of a composite.
+  std::shared_ptr<const Graph> body{};
+
+  [[nodiscard]] Op op() const { return operation.op; }
+  [[nodiscard]] const AbstractDevice* device() const { return operation.device; }
+};
+
+/// Nodes in program order, so each comes after its inputs.
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<NodeId> outputs;
+
+  NodeId add(Node node) {
+    nodes.push_back(std::move(node));
+    return static_cast<NodeId>(nodes.size() - 1);
+  }
+
+  const Node& operator[](NodeId id) const { return nodes[id]; }
+};
+
+/// A graph as it was traced, with what it refers to.
+struct Function {
+  Graph graph;
+  std::vector<Tensor> captures;
+  /// First the stand-ins for its variable arguments. Of the rest, those made during the trace are
+  /// local to a call, and the others are captured.
+  std::vector<Variable> variables;
+  std::size_t variable_arguments = 0;
+  std::size_t draws = 0;
+
+  [[nodiscard]] bool is_local(std::size_t variable) const {
+    return variable >= variable_arguments && variables[variable].state().trace != 0;
+  }
+};
+
+}  // namespace rt::detail

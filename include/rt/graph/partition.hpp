@@ -1,0 +1,105 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include <rt/graph/graph.hpp>
+
+namespace rt::detail {
+
+/// A piece of a graph: a cluster of ops on one device, or one transfer to it.
+struct Part {
+  const AbstractDevice* device = nullptr;
+  bool is_transfer = false;
+  /// Values of the whole graph. A cluster's own graph has them as its parameters and outputs.
+  std::vector<NodeId> inputs{};
+  std::vector<NodeId> outputs{};
+  Graph graph{};
+};
+
+/// Cuts a pure graph at its transfers. Each part comes after those whose outputs it reads.
+class Partitioner {
+ public:
+  static std::vector<Part> run(const Graph& graph) {
+    Partitioner pass(graph);
+    pass.assign_parts();
+    for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+      // A lone cluster takes the parameters in their own order, so that it can be called directly.
+      const bool is_lone_cluster = pass.parts_.size() == 1 && !pass.parts_[0].is_transfer;
+      if (is_lone_cluster && graph[id].op() == Op::parameter) pass.local_id(id, 0);
+      if (pass.part_of_[id] != nowhere) pass.copy(id, pass.part_of_[id]);
+    }
+    for (const NodeId output : graph.outputs) pass.export_value(output);
+    return std::move(pass.parts_);
+  }
+
+ private:
+  static constexpr std::size_t nowhere = SIZE_MAX;
+
+  explicit Partitioner(const Graph& graph)
+      : graph_(graph), part_of_(graph.nodes.size(), nowhere), is_exported_(graph.nodes.size()) {}
+
+  /// A node's stage grows with each transfer on the way to it, so parts cannot form a cycle.
+  /// Parameters belong to no part, and neither do numbers, which each part copies.
+  void assign_parts() {
+    std::vector<std::size_t> stages(graph_.nodes.size());
+    std::map<std::pair<std::size_t, std::string>, std::vector<NodeId>> members;
+    for (NodeId id = 0; id < stages.size(); ++id) {
+      const Node& node = graph_[id];
+      const bool is_transfer = node.op() == Op::transfer;
+      for (const NodeId input : node.inputs) {
+        const bool crosses = is_transfer || graph_[input].op() == Op::transfer;
+        stages[id] = std::max(stages[id], stages[input] + (crosses ? 1 : 0));
+      }
+      if (node.op() == Op::parameter || node.device() == nullptr) continue;
+      members[{stages[id], is_transfer ? join(id) : node.device()->name()}].push_back(id);
+    }
+    for (const auto& [key, ids] : members) {
+      for (const NodeId id : ids) part_of_[id] = parts_.size();
+      parts_.push_back({graph_[ids[0]].device(), graph_[ids[0]].op() == Op::transfer});
+    }
+    local_ids_.resize(parts_.size());
+  }
+
+  // NOLINTBEGIN(*-no-recursion): only along the few views of one number
+  NodeId copy(NodeId id, std::size_t part) {
+    Node node = graph_[id];
+    for (NodeId& input : node.inputs) input = local_id(input, part);
+    return local_ids_[part][id] = parts_[part].graph.add(std::move(node));
+  }
+
+  NodeId local_id(NodeId id, std::size_t part) {
+    const auto known = local_ids_[part].find(id);
+    if (known != local_ids_[part].end()) return known->second;
+    const Node& node = graph_[id];
+    if (part_of_[id] == nowhere && node.op() != Op::parameter) return copy(id, part);
+    export_value(id);
+    Part& reader = parts_[part];
+    const Operation parameter{.op = Op::parameter, .device = node.device()};
+    reader.inputs.push_back(id);
+    return local_ids_[part][id] =
+               reader.graph.add({parameter, node.spec, {}, reader.inputs.size() - 1});
+  }
+  // NOLINTEND(*-no-recursion)
+
+  void export_value(NodeId id) {
+    if (part_of_[id] == nowhere || std::exchange(is_exported_[id], 1) != 0) return;
+    Part& owner = parts_[part_of_[id]];
+    owner.outputs.push_back(id);
+    owner.graph.outputs.push_back(local_ids_[part_of_[id]].at(id));
+  }
+
+  const Graph& graph_;
+  std::vector<Part> parts_;
+  std::vector<std::size_t> part_of_;
+  std::vector<char> is_exported_;
+  std::vector<std::unordered_map<NodeId, NodeId>> local_ids_;
+};
+
+}  // namespace rt::detail

@@ -1,0 +1,12 @@
+#pragma once
+
+/// The whole CPU product. Include it where a Context is constructed, and <rt/api.hpp> elsewhere.
+
+// IWYU pragma: begin_exports
+#include <rt/api.hpp>
+#include <rt/context.hpp>
+#include <rt/device/caching.hpp>
+#include <rt/device/cpu.hpp>
+#include <rt/device/placement.hpp>
+#include <rt/device/simulated.hpp>
+// IWYU pragma: end_exports
