@@ -45,6 +45,13 @@ inline Value round_to_odd(Value wide) {
   return bitcast(where(equal(back, wide), bits, truncated | 1), float32);
 }
 
+/// A 64-bit integer as a float64, with inexact results made odd in the same way.
+inline Value integer_to_odd(Value x) {
+  const Value nearest = cast(x, float64);
+  const Value sticky = (x | ((x & 0x7ff) + 0x7ff)) >> 11 << 11;
+  return where(unary(Op::abs, nearest) < 0x1p53, nearest, cast(sticky, float64));
+}
+
 inline Value resize_integer(Value x, DType to) {
   if (size_of(x.dtype) == size_of(to)) return bitcast(x, to);
   if (size_of(to) == 8) return bitcast(cast(x, int64), to);
@@ -78,6 +85,7 @@ inline Value convert(Value x, DType from, DType to) {
     return is_floating(from) ? saturate(x, to) : pack(resize_integer(x, widened(to)), to);
   }
   if (x.dtype == uint32) x = size_of(from) < 4 ? bitcast(x, int32) : cast(x, int64);
+  if (to == bfloat16 && is_integer(from) && size_of(from) == 8) x = integer_to_odd(x);
   const bool rounds_twice = size_of(to) == 2 && size_of(from) >= 4 && from != float32;
   return pack(rounds_twice ? round_to_odd(cast(x, float64)) : cast(x, widened(to)), to);
 }

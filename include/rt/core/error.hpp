@@ -2,7 +2,9 @@
 
 #include <array>
 #include <charconv>
+#include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -34,35 +36,67 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
-template <class Part>
-void append_text(std::string& text, const Part& part) {
-  if constexpr (std::is_convertible_v<const Part&, std::string_view>) {
-    text += std::string_view(part);
-  } else if constexpr (std::is_same_v<Part, char>) {
-    text += part;
-  } else if constexpr (std::is_arithmetic_v<Part>) {
-    std::array<char, 32> digits{};
-    text.append(digits.data(),
-                std::to_chars(digits.data(), digits.data() + digits.size(), part).ptr);
-  } else {
-    text += to_string(part);
+/// A borrowed string, number or anything with a `to_string`. With its type erased, a message costs
+/// its caller next to no code.
+class TextPart {
+ public:
+  template <class T>
+  TextPart(const T& value) : value_(&value), append_(append<T>) {}          // NOLINT(*-explicit-*)
+  TextPart(const char* text) : value_(text), append_(append_characters) {}  // NOLINT(*-explicit-*)
+
+  void append_to(std::string& text) const { append_(text, value_); }
+
+ private:
+  static void append_characters(std::string& text, const void* characters) {
+    text += static_cast<const char*>(characters);
   }
+
+  template <class T>
+  [[gnu::cold]] static void append(std::string& text, const void* erased) {
+    const T& value = *static_cast<const T*>(erased);
+    if constexpr (std::is_convertible_v<const T&, std::string_view> || std::is_same_v<T, char>) {
+      text += value;
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      using Widest = std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>;
+      append_number<std::conditional_t<std::is_integral_v<T>, Widest, T>>(text, value);
+    } else {
+      text += to_string(value);
+    }
+  }
+
+  template <class T>
+  [[gnu::cold, gnu::noinline]] static void append_number(std::string& text, T value) {
+    std::array<char, 32> digits{};
+    const char* end = std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr;
+    text.append(digits.data(), static_cast<std::size_t>(end - digits.data()));
+  }
+
+  const void* value_;
+  void (*append_)(std::string&, const void*);
+};
+
+[[gnu::noinline]] inline std::string join_parts(std::initializer_list<TextPart> parts) {
+  std::string text;
+  for (const TextPart& part : parts) part.append_to(text);
+  return text;
 }
 
-/// Joins strings, numbers and anything that has a `to_string`.
+[[noreturn, gnu::cold, gnu::noinline]] inline void throw_error(
+    Code code, std::initializer_list<TextPart> parts) {
+  throw Error(code, join_parts(parts));
+}
+
 template <class... Parts>
 std::string join(const Parts&... parts) {
-  std::string text;
-  (append_text(text, parts), ...);
-  return text;
+  return join_parts({parts...});
 }
 
 }  // namespace detail
 
-/// Throws an Error whose message is the parts, joined.
+/// Throws an Error whose message joins the parts: strings, numbers and anything with a `to_string`.
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(Code code, const Parts&... parts) {
-  throw Error(code, detail::join(parts...));
+[[noreturn, gnu::cold]] void fail(Code code, const Parts&... parts) {
+  detail::throw_error(code, {parts...});
 }
 
 }  // namespace rt

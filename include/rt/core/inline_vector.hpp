@@ -14,9 +14,7 @@ class InlineVector {
   using value_type = T;
 
   InlineVector() = default;
-  explicit InlineVector(std::size_t size) : size_(size) {
-    if (size > N) spilled_.resize(size);
-  }
+  explicit InlineVector(std::size_t size) : spilled_(size > N ? size : 0), size_(size) {}
 
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
@@ -40,14 +38,13 @@ class InlineVector {
   }
 
  private:
-  [[gnu::noinline]] void spill(T value) {
-    if (size_ == N) {
-      spilled_.resize(N + 1);
-      for (std::size_t i = 0; i < N; ++i) spilled_[i] = std::move(local_.data()[i]);
-    } else {
-      spilled_.resize(size_ + 1);
+  [[gnu::noinline, gnu::cold]] void spill(T value) {
+    if (size_ >= spilled_.size()) {
+      std::vector<T> larger(2 * size_);
+      for (std::size_t i = 0; i < size_; ++i) larger[i] = std::move(data()[i]);
+      spilled_.swap(larger);
     }
-    spilled_.back() = std::move(value);
+    spilled_[size_] = std::move(value);
   }
 
   std::array<T, N> local_{};

@@ -230,6 +230,23 @@ struct Composite {
   Tensor (*gradient)(const Backward&, std::size_t input) = nullptr;
 };
 
+namespace detail {
+
+/// rt's own composites. Ops name them so, and only the context compiles ops/composites.hpp.
+enum class Builtin : std::uint8_t {
+  argmax,
+  argmin,
+  log_softmax,
+  matmul,
+  normal,
+  relu,
+  sigmoid,
+  softmax,
+  uniform
+};
+
+}  // namespace detail
+
 inline std::string_view Operation::name() const {
   return composite != nullptr ? composite->name : primitive(op).name;
 }

@@ -8,6 +8,7 @@
 
 #include <rt/core/device.hpp>
 #include <rt/core/primitive.hpp>
+#include <rt/core/scalar.hpp>
 #include <rt/core/shape.hpp>
 
 namespace rt {
@@ -72,10 +73,11 @@ class Runtime {
   virtual Tensor upload(const void* elements, const Spec&) = 0;
   virtual void download(const Tensor&, void* elements) = 0;
   /// A C++ number as a rank-0 tensor on no device. Kernels take it by value.
-  virtual Tensor literal(DType, std::uint64_t bits) = 0;
+  virtual Tensor literal(DType, Scalar) = 0;
   virtual Tensor placeholder(const Spec&, const AbstractDevice*, Symbol) = 0;
   virtual void destroy(TensorState*) noexcept = 0;
 
+  [[nodiscard]] virtual const Composite& composite(Builtin) const = 0;
   virtual std::unique_ptr<AbstractTape> make_tape(bool persistent) = 0;
   virtual std::unique_ptr<AbstractFunction> make_function() = 0;
 

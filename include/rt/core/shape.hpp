@@ -86,10 +86,10 @@ class Dims {
     return true;
   }
 
-  friend std::string to_string(const Dims& dims) {
-    std::string text = "[";
-    for (const std::int64_t value : dims) text += detail::join(text.size() > 1 ? ", " : "", value);
-    return text + ']';
+  [[gnu::cold]] friend std::string to_string(const Dims& dims) {
+    std::string text;
+    for (const std::int64_t value : dims) text += detail::join(text.empty() ? "" : ", ", value);
+    return detail::join("[", text, "]");
   }
 
  private:

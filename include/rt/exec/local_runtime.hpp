@@ -16,6 +16,7 @@
 #include <rt/exec/eager_context.hpp>
 #include <rt/exec/thread_pool.hpp>
 #include <rt/exec/thread_state.hpp>
+#include <rt/ops/composites.hpp>
 
 namespace rt::detail {
 
@@ -84,14 +85,17 @@ class LocalRuntime final : public Runtime {
       eager_.runner().download(tensor, elements);
     }
   }
-  Tensor literal(DType dtype, std::uint64_t bits) override {
-    return tensors().literal(dtype, bits);
+  Tensor literal(DType dtype, Scalar number) override {
+    return tensors().literal(dtype, number.to_bits(dtype));
   }
   Tensor placeholder(const Spec& spec, const AbstractDevice* home, Symbol symbol) override {
     return tensors().placeholder(spec, home, symbol);
   }
   void destroy(TensorState* state) noexcept override { tensors().destroy(*state); }
 
+  [[nodiscard]] const Composite& composite(Builtin builtin) const override {
+    return describe(builtin);
+  }
   std::unique_ptr<AbstractTape> make_tape(bool is_persistent) override {
     return std::make_unique<TapeContext>(*this, is_persistent);
   }

@@ -30,7 +30,10 @@ inline void replay(const Function& function, AbstractContext& context, Inputs ar
     switch (node.op()) {
       case Op::parameter: values[id] = *arguments[index]; break;
       case Op::capture: values[id] = function.captures[index]; break;
-      case Op::constant: values[id] = context.runtime().literal(node.spec.dtype, index); break;
+      case Op::constant:
+        values[id] =
+            context.runtime().literal(node.spec.dtype, Scalar::from_bits(node.spec.dtype, index));
+        break;
       case Op::result: break;
       case Op::read_variable: values[id] = context.read(variable(index)); break;
       case Op::assign_variable:

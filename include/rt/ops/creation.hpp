@@ -13,7 +13,7 @@ namespace detail {
 inline Tensor filled(Runtime& runtime, const Spec& spec, Scalar value,
                      const AbstractDevice* device) {
   check_shape("full", spec.shape);
-  const Tensor number = runtime.literal(spec.dtype, value.to_bits(spec.dtype));
+  const Tensor number = runtime.literal(spec.dtype, value);
   return apply_op({.op = Op::copy, .device = device}, broadcast_to(number, spec.shape));
 }
 
@@ -25,7 +25,7 @@ inline Tensor AbstractContext::full(const Shape& shape, Scalar value, DType dtyp
 
 inline Tensor AbstractContext::arange(std::int64_t size, DType dtype) {
   detail::check_shape("arange", {size});
-  if (size > 0) static_cast<void>(Scalar(size - 1).to_bits(dtype));  // Throws unless all fit.
+  if (size > 0) runtime().literal(dtype, size - 1);  // Throws unless all fit.
   const DType counted = dtype == int64 || size > INT32_MAX ? int64 : int32;
   return astype(detail::apply(runtime(), {.op = Op::iota, .dtype = counted, .ints = {size}}, {}),
                 dtype);

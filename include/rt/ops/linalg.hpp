@@ -1,24 +1,9 @@
 #pragma once
 
-#include <span>
-
-#include <rt/ops/elementwise.hpp>
 #include <rt/ops/manipulation.hpp>
-#include <rt/ops/reduction.hpp>
 
 namespace rt {
 namespace detail {
-
-/// For integers, and for an empty inner axis.
-inline void multiply_and_sum(const Operation& /*product*/, Inputs inputs,
-                             std::span<Tensor> result) {
-  const Tensor rows = expand_dims(*inputs[0], -1);
-  const Tensor terms = rows * expand_dims(*inputs[1], -3);
-  result[0] = astype(reduce(Op::sum, terms, -2, dropdims, widened(terms.dtype())), terms.dtype());
-}
-
-[[gnu::visibility("hidden")]] inline constexpr Composite plain_matmul_op{"matmul",
-                                                                         multiply_and_sum};
 
 inline Tensor matrix_product(const Tensor& a, const Tensor& b) {
   const DType dtype = result_type(a.dtype(), b.dtype());
@@ -26,7 +11,7 @@ inline Tensor matrix_product(const Tensor& a, const Tensor& b) {
   const DType wide = widened(dtype);
   const Operation product = is_floating(dtype) && a.shape().back() > 0
                                 ? Operation{.op = Op::matmul}
-                                : Operation{.op = Op::composite, .composite = &plain_matmul_op};
+                                : builtin(Builtin::matmul, a);
   const Tensor left = astype(a, wide);
   return astype(apply_op(product, left, astype(b, wide)), dtype);
 }

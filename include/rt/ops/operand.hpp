@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 #include <utility>
 
@@ -51,7 +52,7 @@ class Operand {
 
   /// This operand as a tensor of `dtype`. `holder` keeps it, if a new one is needed.
   const Tensor& as(DType dtype, detail::Runtime& runtime, Tensor& holder) const {
-    if (is_number()) return holder = runtime.literal(dtype, number_.to_bits(dtype));
+    if (is_number()) return holder = runtime.literal(dtype, number_);
     const Tensor& value = tensor_ != nullptr ? *tensor_ : (holder = variable_->read());
     return value.dtype() == dtype ? value : (holder = astype(value, dtype));
   }
@@ -94,6 +95,22 @@ inline DType common_dtype(const Operand& a, const Operand& b) {
 }
 
 [[gnu::noinline]] inline Tensor unary(Op op, const Tensor& x) { return apply_op({.op = op}, x); }
+
+/// The operation of a builtin composite, in the context of `x`.
+inline Operation builtin(Builtin op, const Tensor& x, const Dims& ints = {},
+                         DType dtype = float32) {
+  return {.op = Op::composite,
+          .dtype = dtype,
+          .composite = &x.state().runtime->composite(op),
+          .ints = ints};
+}
+
+/// A builtin composite whose one attribute is an axis.
+[[gnu::noinline]] inline Tensor along_axis(Builtin op, const Tensor& x, std::int64_t axis) {
+  Operation operation = builtin(op, x);
+  operation.ints.push_back(checked_axis(operation.name(), axis, x.shape()));
+  return apply_op(operation, x);
+}
 
 /// Refuses a tensor that is not floating, in the name of `op`.
 inline void require_floating(std::string_view op, DType dtype) {

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstdint>
-#include <span>
 #include <string_view>
 
 #include <rt/ops/creation.hpp>
@@ -55,7 +55,9 @@ inline std::int64_t reduced_count(const Shape& shape, const Axes& axes) {
   if (reduced_count(x.shape(), axes) == 0 && (op == Op::sum || op == Op::prod)) {
     Spec spec{accumulator, x.shape()};
     for (const std::int64_t axis : axes) spec.shape[static_cast<int>(axis)] = 1;
-    result = filled(*x.state().runtime, spec, op == Op::sum ? 0 : 1, nullptr);
+    Runtime& runtime = *x.state().runtime;
+    result =
+        filled(runtime, spec, op == Op::sum ? 0 : 1, &runtime.place({.op = op}, std::array{&x}));
   } else {
     result = apply_op({.op = op, .dtype = accumulator, .ints = axes}, x);
   }
@@ -99,37 +101,7 @@ inline Tensor mean(const Tensor& x, const Over& axes = {}, Reduced reduced = dro
 
 namespace detail {
 
-/// 0, 1, 2 and so on along `axis`, shaped to broadcast against `x`.
-inline Tensor positions(const Tensor& x, int axis, DType dtype) {
-  const std::int64_t size = x.shape()[axis];
-  return reshape(x.context().arange(size, dtype), Shape::filled(x.rank(), 1).with(axis, size));
-}
-
-template <Op Extreme>
-void find_first(const Operation& search, Inputs inputs, std::span<Tensor> result) {
-  const Tensor& x = *inputs[0];
-  const int axis = static_cast<int>(search.ints[0]);
-  const std::int64_t size = x.shape()[axis];
-  const Tensor found = (x == extreme(Extreme, x, axis, keepdims)) | isnan(x);
-  const Tensor candidates =
-      where(found, positions(x, axis, size > INT32_MAX ? int64 : int32), size);
-  result[0] = astype(min(candidates, axis, keepdims), int64);
-}
-
-[[gnu::visibility("hidden")]] inline constexpr Composite argmax_op{"argmax", find_first<Op::max>};
-[[gnu::visibility("hidden")]] inline constexpr Composite argmin_op{"argmin", find_first<Op::min>};
-
-/// A composite whose one attribute is an axis.
-inline Tensor along_axis(const Composite& op, const Tensor& x, std::int64_t axis) {
-  const int index = checked_axis(op.name, axis, x.shape());
-  return apply_op({.op = Op::composite, .composite = &op, .ints = {index}}, x);
-}
-
-inline Tensor search(const Composite& op, const Tensor& x, std::int64_t axis, Reduced reduced) {
-  if (x.shape()[checked_axis(op.name, axis, x.shape())] == 0) {
-    fail(Code::invalid_argument, op.name, ": axis ", axis, " of the shape ", x.shape(),
-         " is empty");
-  }
+inline Tensor search(Builtin op, const Tensor& x, std::int64_t axis, Reduced reduced) {
   const Tensor found = along_axis(op, x, axis);
   return reduced == keepdims ? found : squeeze(found, axis);
 }
@@ -138,13 +110,13 @@ inline Tensor search(const Composite& op, const Tensor& x, std::int64_t axis, Re
 
 /// The int64 index of the first largest element, or of the first NaN.
 inline Tensor argmax(const Tensor& x, std::int64_t axis, Reduced reduced = dropdims) {
-  return detail::search(detail::argmax_op, x, axis, reduced);
+  return detail::search(detail::Builtin::argmax, x, axis, reduced);
 }
 inline Tensor argmax(const Tensor& x) { return argmax(reshape(x, {x.size()}), 0); }
 
 /// The int64 index of the first smallest element, or of the first NaN.
 inline Tensor argmin(const Tensor& x, std::int64_t axis, Reduced reduced = dropdims) {
-  return detail::search(detail::argmin_op, x, axis, reduced);
+  return detail::search(detail::Builtin::argmin, x, axis, reduced);
 }
 inline Tensor argmin(const Tensor& x) { return argmin(reshape(x, {x.size()}), 0); }
 

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include <rt/ops/creation.hpp>
+#include <rt/ops/elementwise.hpp>
+#include <rt/ops/manipulation.hpp>
+#include <rt/ops/reduction.hpp>
+
+/// The decompositions and gradients of rt's own composites.
+namespace rt::detail {
+
+/// 0, 1, 2 and so on along `axis`, shaped to broadcast against `x`.
+inline Tensor positions(const Tensor& x, int axis, DType dtype) {
+  const std::int64_t size = x.shape()[axis];
+  return reshape(x.context().arange(size, dtype), Shape::filled(x.rank(), 1).with(axis, size));
+}
+
+template <Op Extreme>
+void find_first(const Operation& search, Inputs inputs, std::span<Tensor> result) {
+  const Tensor& x = *inputs[0];
+  const int axis = static_cast<int>(search.ints[0]);
+  const std::int64_t size = x.shape()[axis];
+  if (size == 0) {
+    fail(Code::invalid_argument, search.name(), ": axis ", axis, " of the shape ", x.shape(),
+         " is empty");
+  }
+  const Tensor found = (x == extreme(Extreme, x, axis, keepdims)) | isnan(x);
+  const Tensor candidates =
+      where(found, positions(x, axis, size > INT32_MAX ? int64 : int32), size);
+  result[0] = astype(min(candidates, axis, keepdims), int64);
+}
+
+/// The matrix product for integers, and for an empty inner axis.
+inline void multiply_and_sum(const Operation& /*product*/, Inputs inputs,
+                             std::span<Tensor> result) {
+  matmul_shape(inputs[0]->shape(), inputs[1]->shape());  // Throws in the name of matmul.
+  const Tensor rows = expand_dims(*inputs[0], -1);
+  const Tensor terms = rows * expand_dims(*inputs[1], -3);
+  result[0] = astype(reduce(Op::sum, terms, -2, dropdims, widened(terms.dtype())), terms.dtype());
+}
+
+/// 64 random bits for each element. Different `lane`s are independent.
+inline Tensor random_bits(const Tensor& key, const Shape& shape, std::uint64_t lane) {
+  const Tensor counter = bitcast(reshape(key.context().arange(shape.product()), shape), uint64);
+  return apply_op({.op = Op::threefry}, key, lane == 0 ? counter : counter | lane << 60);
+}
+
+/// The `count` bits of `bits` from bit `first` up, as a float in [0, 1).
+inline Tensor fraction(const Tensor& bits, int first, int count, DType dtype) {
+  const std::uint64_t range = std::uint64_t{1} << count;
+  const Tensor whole =
+      astype(bitwise_right_shift(bits, first) & (range - 1), count < 32 ? int32 : int64);
+  return astype(whole, dtype) * (1 / static_cast<double>(range));
+}
+
+inline void draw_uniform(const Operation& draw, Inputs key, std::span<Tensor> result) {
+  // No more bits than the significand holds, so that nothing rounds up to 1.
+  int precision = draw.dtype == float64 ? 53 : 24;
+  if (size_of(draw.dtype) == 2) precision = draw.dtype == float16 ? 11 : 8;
+  const Tensor bits = random_bits(*key[0], draw.ints, 0);
+  result[0] = astype(fraction(bits, 0, precision, widened(draw.dtype)), draw.dtype);
+}
+
+/// The Box-Muller transform.
+inline void draw_normal(const Operation& draw, Inputs key, std::span<Tensor> result) {
+  constexpr double turn = 6.283185307179586;
+  const DType dtype = widened(draw.dtype);
+  const bool is_double = dtype == float64;
+  const Tensor bits = random_bits(*key[0], draw.ints, 0);
+  const Tensor area = is_double ? fraction(bits, 0, 53, dtype) + 0x1p-54  // Never 0.
+                                : fraction(bits, 0, 31, dtype) + 0x1p-32;
+  const Tensor angle = is_double ? fraction(random_bits(*key[0], draw.ints, 1), 0, 53, dtype)
+                                 : fraction(bits, 32, 24, dtype);
+  const Tensor radius = sqrt(log(area) * -2);
+  result[0] = astype(radius * cos(angle * turn), draw.dtype);
+}
+
+inline void compute_relu(const Operation& /*op*/, Inputs x, std::span<Tensor> y) {
+  y[0] = maximum(*x[0], 0);
+}
+
+inline Tensor relu_gradient(const Backward& op, std::size_t /*input*/) {
+  return where(op.outputs[0] <= 0, 0, op.output_gradients[0]);
+}
+
+inline void compute_sigmoid(const Operation& /*op*/, Inputs inputs, std::span<Tensor> y) {
+  // exp(-|x|) cannot overflow, so tiny results keep their digits.
+  const Tensor x = astype(*inputs[0], widened(inputs[0]->dtype()));
+  const Tensor decay = exp(-abs(x));
+  const Tensor numerator = where(x < 0, decay, 1);
+  y[0] = astype(numerator / (decay + 1), inputs[0]->dtype());
+}
+
+inline Tensor sigmoid_gradient(const Backward& op, std::size_t /*input*/) {
+  const Tensor& y = op.outputs[0];
+  return op.output_gradients[0] * (y * (1 - y));
+}
+
+/// `x` in the dtype of its arithmetic, less its maximum, so that `exp` cannot overflow.
+inline Tensor shifted_by_max(const Tensor& x, const Axes& axis) {
+  const Tensor wide = astype(x, widened(x.dtype()));
+  return x.size() == 0 ? wide : wide - max(wide, axis, keepdims);
+}
+
+inline void compute_softmax(const Operation& op, Inputs x, std::span<Tensor> y) {
+  const Tensor weights = exp(shifted_by_max(*x[0], op.ints));
+  y[0] = astype(weights * (1 / sum(weights, op.ints, keepdims)), x[0]->dtype());
+}
+
+inline Tensor softmax_gradient(const Backward& op, std::size_t /*input*/) {
+  const Tensor& y = op.outputs[0];
+  const Tensor& gradient = op.output_gradients[0];
+  return y * (gradient - sum(gradient * y, op.operation.ints, keepdims));
+}
+
+inline void compute_log_softmax(const Operation& op, Inputs x, std::span<Tensor> y) {
+  const Tensor shifted = shifted_by_max(*x[0], op.ints);
+  y[0] = astype(shifted - log(sum(exp(shifted), op.ints, keepdims)), x[0]->dtype());
+}
+
+inline Tensor log_softmax_gradient(const Backward& op, std::size_t /*input*/) {
+  const Tensor& gradient = op.output_gradients[0];
+  const Tensor total = sum(gradient, op.operation.ints, keepdims);
+  return gradient - exp(op.outputs[0]) * total;
+}
+
+/// In the order of `Builtin`.
+[[gnu::visibility("hidden")]] inline constexpr auto builtins = std::to_array<Composite>({
+    {"argmax", find_first<Op::max>},
+    {"argmin", find_first<Op::min>},
+    {"log_softmax", compute_log_softmax, log_softmax_gradient},
+    {"matmul", multiply_and_sum},
+    {"normal", draw_normal},
+    {"relu", compute_relu, relu_gradient},
+    {"sigmoid", compute_sigmoid, sigmoid_gradient},
+    {"softmax", compute_softmax, softmax_gradient},
+    {"uniform", draw_uniform},
+});
+
+inline const Composite& describe(Builtin builtin) {
+  return builtins.at(static_cast<std::size_t>(builtin));
+}
+
+}  // namespace rt::detail
