@@ -37,7 +37,8 @@ void find_first(const Operation& search, Inputs inputs, std::span<Tensor> result
 /// The matrix product for integers, and for an empty inner axis.
 inline void multiply_and_sum(const Operation& /*product*/, Inputs inputs,
                              std::span<Tensor> result) {
-  matmul_shape(inputs[0]->shape(), inputs[1]->shape());  // Throws in the name of matmul.
+  const auto batch = [](const Tensor* x) { return x->shape().range(0, x->rank() - 2); };
+  broadcast_shapes("matmul", batch(inputs[0]), batch(inputs[1]));  // Throws in the right name.
   const Tensor rows = expand_dims(*inputs[0], -1);
   const Tensor terms = rows * expand_dims(*inputs[1], -3);
   result[0] = astype(reduce(Op::sum, terms, -2, dropdims, widened(terms.dtype())), terms.dtype());
