@@ -163,6 +163,13 @@ TEST(NoMemory, NamesTheDeviceAndPassesWhenTensorsAreReleased) {
   }
 }
 
+TEST(NoMemory, ReleasedMemoryCountsEvenWhileItsWorkIsQueued) {
+  const ContextPtr ctx = make_capped();
+  Tensor x = ctx->zeros({memory_cap / 12});
+  for (int i = 0; i < 100; ++i) x += 1;
+  EXPECT_TRUE(holds(min(x), {100}));
+}
+
 TEST(NoMemory, ASizeBeyondAnyMachineIsRefused) {
   on_each_target([](AbstractContext& ctx) {
     expect_error(ctx, Code::resource_exhausted, {"memory"},

@@ -50,8 +50,12 @@ std::vector<Array> random_inputs(Random& random) {
 }
 
 bool fit_together(const Shape& a, const Shape& b) {
-  const Shape joint = broadcast(a, b);
-  return joint == broadcast(b, a) && joint.product() <= most_elements;
+  for (int back = 1; back <= std::min(a.rank(), b.rank()); ++back) {
+    const std::int64_t left = a[a.rank() - back];
+    const std::int64_t right = b[b.rank() - back];
+    if (left != right && left != 1 && right != 1) return false;
+  }
+  return broadcast(a, b).product() <= most_elements;
 }
 
 /// Its choices depend only on the seed and on shapes, so a trace repeats the eager run.

@@ -64,15 +64,18 @@ DType accumulator_of(DType dtype) {
   return is_unsigned_integer(dtype) ? uint64 : int64;
 }
 
-/// The rounding error of a sum grows with the magnitudes of its terms, whatever cancels.
-void accumulate(DType dtype, Estimate& total, Number term) {
-  total.exact = is_floating(dtype) ? total.exact + term : add(dtype, total.exact, term);
-  total.scale += std::abs(term);
-}
-
+/// The rounding error of a sum grows with the magnitudes of its terms, whatever cancels. Roundings
+/// of random terms mostly cancel too, but equal terms all round one way, by up to half a ULP each:
+/// an eighth of the four that a sum is allowed.
 Estimate total_of(DType dtype, const Numbers& terms) {
   Estimate total;
-  for (const Number term : terms) accumulate(dtype, total, term);
+  for (const Number term : terms) {
+    total.exact = is_floating(dtype) ? total.exact + term : add(dtype, total.exact, term);
+    total.scale += std::abs(term);
+  }
+  if (std::ranges::adjacent_find(terms, std::not_equal_to<>()) == terms.end()) {
+    total.scale *= std::max(static_cast<Number>(terms.size()) / 8, 1.0L);
+  }
   return total;
 }
 
@@ -226,20 +229,22 @@ Expected matmul(const Sample& sample) {
   const int row = shape.rank();
   const std::int64_t rows = a.shape[a.shape.rank() - 2];
   const std::int64_t columns = b.shape.back();
-  const auto depth = static_cast<std::size_t>(a.shape.back());
+  Numbers terms(static_cast<std::size_t>(a.shape.back()));
+  // Each product that underflows may lose half of the smallest subnormal.
+  const DType wide = widened(a.dtype);
+  const Number least_scale = ulp(wide, 0) / ulp(wide, 1) * static_cast<Number>(terms.size()) / 4;
 
   Expected expected;
   expected.exact = generate(a.dtype, joined(shape, {rows, columns}), [&](const Dims& index) {
     const std::size_t a_start = a.position(index.with(row + 1, 0));
     const std::size_t b_start = b.position(index.with(row, 0));
-    Estimate total;
-    for (std::size_t k = 0; k < depth; ++k) {
+    for (std::size_t k = 0; k < terms.size(); ++k) {
       const Number left = a.values[a_start + k];
       const Number right = b.values[b_start + k * static_cast<std::size_t>(columns)];
-      accumulate(a.dtype, total,
-                 is_floating(a.dtype) ? left * right : multiply(a.dtype, left, right));
+      terms[k] = is_floating(a.dtype) ? left * right : multiply(a.dtype, left, right);
     }
-    expected.scale.push_back(total.scale);
+    const Estimate total = total_of(a.dtype, terms);
+    expected.scale.push_back(std::max(total.scale, least_scale));
     return total.exact;
   });
   if (!is_row) shape.push_back(rows);
