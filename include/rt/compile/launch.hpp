@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
@@ -71,6 +72,12 @@ namespace detail {
 /// `address + bytes`, also for the address of a counter, which points at nothing.
 inline std::byte* advance(std::byte* address, std::int64_t bytes) {
   return std::bit_cast<std::byte*>(std::bit_cast<std::intptr_t>(address) + bytes);
+}
+
+inline Access access_of(const Strides& strides) {
+  Access access{};
+  std::ranges::copy(strides, access.strides.begin());
+  return access;
 }
 
 /// Drops axes of size 1, and joins neighbours that every parameter walks as one. Returns the new

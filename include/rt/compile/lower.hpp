@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -20,12 +19,6 @@ struct Argument {
   Layout layout;
   bool is_literal = false;
 };
-
-inline Access access_of(const Strides& strides) {
-  Access access{};
-  std::ranges::copy(strides, access.strides.begin());
-  return access;
-}
 
 /// One launch of a single-op kernel.
 struct Piece {

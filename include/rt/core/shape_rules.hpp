@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include <rt/core/layout.hpp>
@@ -13,19 +15,22 @@
 /// so that nothing after this point meets a malformed op.
 namespace rt::detail {
 
-inline void check_domain(Op op, DType dtype) {
-  const auto need = [&](bool accepted, std::string_view kind) {
-    if (accepted) return;
-    fail(Code::invalid_argument, op, ": needs ", kind, " dtype, and got ", dtype,
-         "; convert it with astype");
-  };
-  switch (primitive(op).domain) {
-    case Domain::numeric: need(dtype != bool_, "a numeric"); break;
-    case Domain::floating: need(is_floating(dtype), "a floating"); break;
-    case Domain::integer: need(is_integer(dtype), "an integer"); break;
-    case Domain::bitwise: need(!is_floating(dtype), "a bool or integer"); break;
-    case Domain::any: break;
+constexpr bool is_in(Domain domain, DType dtype) {
+  switch (domain) {
+    case Domain::numeric: return dtype != bool_;
+    case Domain::floating: return is_floating(dtype);
+    case Domain::integer: return is_integer(dtype);
+    case Domain::bitwise: return !is_floating(dtype);
+    default: return true;
   }
+}
+
+inline void check_domain(Op op, DType dtype) {
+  const Domain domain = primitive(op).domain;
+  if (is_in(domain, dtype)) return;
+  constexpr std::array wanted{"any", "a numeric", "a floating", "an integer", "a bool or integer"};
+  fail(Code::invalid_argument, op, ": needs ", wanted.at(static_cast<std::size_t>(domain)),
+       " dtype, and got ", dtype, "; convert it with astype");
 }
 
 inline void check_dtype(Op op, DType dtype, DType expected) {
@@ -49,12 +54,12 @@ inline int axis_attribute(const Operation& operation, const Shape& shape) {
   return checked_axis(operation.name(), axis < 0 ? shape.rank() : axis, shape);
 }
 
-inline DType elementwise_dtype(const Operation& operation, Inputs inputs) {
+inline DType elementwise_dtype(const Operation& operation, std::span<const DType> inputs) {
   const Op op = operation.op;
-  const DType dtype = inputs.back()->dtype();
+  const DType dtype = inputs.back();
   check_domain(op, dtype);
   for (std::size_t i = 0; i + 1 < inputs.size(); ++i) {
-    check_dtype(op, inputs[i]->dtype(), op == Op::where && i == 0 ? bool_ : dtype);
+    check_dtype(op, inputs[i], op == Op::where && i == 0 ? bool_ : dtype);
   }
   if (op == Op::threefry) check_dtype(op, dtype, uint64);
   if (op == Op::bitcast &&
@@ -67,7 +72,9 @@ inline DType elementwise_dtype(const Operation& operation, Inputs inputs) {
 }
 
 inline Spec elementwise_spec(const Operation& operation, Inputs inputs) {
-  Spec spec{elementwise_dtype(operation, inputs), inputs[0]->shape()};
+  std::array<DType, 3> dtypes{};
+  for (std::size_t i = 0; i < inputs.size(); ++i) dtypes.at(i) = inputs[i]->dtype();
+  Spec spec{elementwise_dtype(operation, {dtypes.data(), inputs.size()}), inputs[0]->shape()};
   for (const Tensor* input : inputs.subspan(1)) {
     spec.shape = broadcast_shapes(operation.name(), spec.shape, input->shape());
   }
@@ -214,31 +221,41 @@ inline Spec other_spec(const Operation& operation, Inputs inputs) {
   }
 }
 
-inline void check_arity(const Operation& operation, std::size_t inputs, std::size_t outputs) {
+inline bool is_well_formed(const Operation& operation, std::size_t inputs, std::size_t outputs) {
+  if (operation.op == Op::composite) return operation.composite != nullptr && outputs > 0;
   const Primitive& entry = primitive(operation.op);
-  const bool is_composite = operation.op == Op::composite;
-  if (entry.family == Family::internal || is_composite != (operation.composite != nullptr)) {
-    fail(Code::invalid_argument, operation.op, ": not an op that a context executes");
-  }
-  if (outputs == 0) fail(Code::invalid_argument, operation.name(), ": needs a place for an output");
-  if (!is_composite && (inputs != entry.arity || outputs != 1)) {
-    fail(Code::invalid_argument, operation.op, ": takes ", entry.arity,
-         " inputs and has 1 output; got ", inputs, " and ", outputs);
-  }
+  return entry.family != Family::internal && operation.composite == nullptr &&
+         inputs == entry.arity && outputs == 1;
 }
 
-/// Refuses a tensor that a context of `runtime`, recording `trace` or running eagerly, cannot use.
+inline void check_arity(const Operation& operation, std::size_t inputs, std::size_t outputs) {
+  if (is_well_formed(operation, inputs, outputs)) return;
+  const Primitive& entry = primitive(operation.op);
+  if (entry.family == Family::internal || operation.op == Op::composite ||
+      operation.composite != nullptr) {
+    fail(Code::invalid_argument, operation.op,
+         ": not an op that a context executes; that is a public primitive, or a composite with its "
+         "descriptor and at least one output");
+  }
+  fail(Code::invalid_argument, operation.op, ": takes ", entry.arity,
+       " inputs and has 1 output; got ", inputs, " and ", outputs);
+}
+
+/// Whether a context of `runtime`, recording `trace` or running eagerly, can use a tensor.
+inline bool is_usable(const TensorState& tensor, const Runtime& runtime, std::uint64_t trace) {
+  return tensor.runtime == &runtime && (tensor.symbol.trace == 0 || tensor.symbol.trace == trace);
+}
+
 inline void check_usable(std::string_view op, const TensorState& tensor, const Runtime& runtime,
                          std::uint64_t trace) {
+  if (is_usable(tensor, runtime, trace)) return;
   if (tensor.runtime != &runtime) {
     fail(Code::invalid_argument, op, ": the tensor ", tensor.spec,
          " belongs to another context; copy its elements over with to_vector");
   }
-  if (tensor.symbol.trace != 0 && tensor.symbol.trace != trace) {
-    fail(Code::failed_precondition, op, ": the tensor ", tensor.spec,
-         " is traced, so it has no elements and exists only inside its jitted function; "
-         "return it from that function");
-  }
+  fail(Code::failed_precondition, op, ": the tensor ", tensor.spec,
+       " is traced, so it has no elements and exists only inside its jitted function; "
+       "return it from that function");
 }
 
 /// The same for a variable.

@@ -44,7 +44,7 @@ struct TensorState {
 
   void retain() noexcept { references.fetch_add(1, std::memory_order_relaxed); }
 
-  void release() noexcept {
+  [[gnu::noinline]] void release() noexcept {
     // A sole owner cannot race with anyone, and so skips the locked instruction.
     if (references.load(std::memory_order_acquire) == 1 ||
         references.fetch_sub(1, std::memory_order_acq_rel) == 1) {
@@ -68,11 +68,13 @@ class Tensor {
     if (state_ != nullptr) state_->retain();
   }
   Tensor(Tensor&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
-  Tensor& operator=(Tensor other) noexcept {
-    std::swap(state_, other.state_);
+  Tensor& operator=(const Tensor& other) noexcept { return *this = Tensor(other); }
+  Tensor& operator=(Tensor&& other) noexcept {
+    detail::TensorState* old = std::exchange(state_, std::exchange(other.state_, nullptr));
+    if (old != nullptr) old->release();
     return *this;
   }
-  [[gnu::noinline]] ~Tensor() {
+  ~Tensor() {
     if (state_ != nullptr) state_->release();
   }
 

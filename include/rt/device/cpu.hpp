@@ -11,6 +11,7 @@
 #include <rt/device/cpu/eigen/backend.hpp>
 #include <rt/device/cpu/matmul.hpp>
 #include <rt/device/cpu/tiled_kernel.hpp>
+#include <rt/device/cpu/vector_product.hpp>
 #include <rt/device/device.hpp>
 
 #if defined(__x86_64__) && !defined(RT_NO_XBYAK) && __has_include(<xbyak/xbyak.h>)
@@ -55,6 +56,7 @@ class Cpu : private cpu::Resources {
   }
 
   void matmul(const Matmul& product, const std::byte* a, const std::byte* b, std::byte* c) {
+    if (cpu::VectorProduct::suits(product)) return vector_product_.run(product, a, b, c, *this);
     cpu::multiply(product, a, b, c, *this);
   }
 
@@ -76,6 +78,7 @@ class Cpu : private cpu::Resources {
 
   Alloc allocator_;
   Backend backend_;
+  cpu::VectorProduct vector_product_;
 };
 
 }  // namespace rt

@@ -35,11 +35,10 @@ class EagerContext final : public AbstractContext {
   [[nodiscard]] Kind kind() const override { return Kind::eager; }
 
   void execute(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) override {
-    check_arity(operation, inputs.size(), outputs.size());
-    for (const Tensor* input : inputs) check(operation, *input);
-    if (is_elementwise(operation.op) &&
-        runner_.run_flat(operation, inputs, devices_.place(operation, inputs), outputs[0])) {
-      return;
+    if (is_elementwise(operation.op) && is_well_formed(operation, inputs.size(), outputs.size())) {
+      if (inputs.size() == 1 && run_flat<1>(operation, inputs, outputs[0])) return;
+      if (inputs.size() == 2 && run_flat<2>(operation, inputs, outputs[0])) return;
+      if (inputs.size() == 3 && run_flat<3>(operation, inputs, outputs[0])) return;
     }
     execute_in_general(operation, inputs, outputs);
   }
@@ -53,7 +52,7 @@ class EagerContext final : public AbstractContext {
   void assign(const Variable& variable, const Tensor& value) override {
     check_usable(variable.state(), runtime(), 0);
     const Operation operation{.op = Op::assign_variable, .device = &variable.device()};
-    check(operation, value);
+    check_usable("assign", value.state(), runtime(), 0);
     const Target& device = devices_.place(operation, std::array{&value});
     Tensor replacement =
         value.is_literal() ? runner_.run({.op = Op::copy}, std::array{&value}, value.spec(), device)
@@ -76,15 +75,21 @@ class EagerContext final : public AbstractContext {
     Executable executable;
   };
 
-  void check(const Operation& operation, const Tensor& input) const {
-    const TensorState& state = input.state();
-    if (state.runtime != &runtime() || state.symbol.trace != 0) [[unlikely]] {
-      check_usable(operation.name(), state, runtime(), 0);
+  template <std::size_t Arity>
+  [[gnu::flatten]] bool run_flat(const Operation& operation, Inputs inputs, Tensor& output) {
+    std::array<const TensorState*, Arity> states{};
+#pragma GCC unroll 3
+    for (std::size_t i = 0; i < Arity; ++i) {
+      states[i] = &inputs[i]->state();
+      if (!is_usable(*states[i], runtime(), 0)) return false;
     }
+    return runner_.run_flat(operation, states, devices_.place(operation, inputs), output);
   }
 
   [[gnu::noinline]] void execute_in_general(const Operation& operation, Inputs inputs,
                                             std::span<Tensor> outputs) {
+    check_arity(operation, inputs.size(), outputs.size());
+    for (const Tensor* input : inputs) check_usable(operation.name(), input->state(), runtime(), 0);
     const Op op = operation.op;
     const Spec spec = op == Op::composite ? Spec{} : result_spec(operation, inputs);
     if (is_view(op)) {

@@ -25,31 +25,32 @@ class OpRunner {
 
   /// The short way for an elementwise op whose inputs are dense and of one shape, or rank 0.
   /// Returns false, having done nothing, for any other inputs or if one is on another device.
-  bool run_flat(const Operation& operation, Inputs inputs, const Target& device, Tensor& output) {
-    std::array<Access, Piece::capacity> accesses;  // NOLINT(*-member-init): only axis 0 is read
-    std::array<std::byte*, Piece::capacity> data{};
-    const TensorState* shaped = &inputs[0]->state();
+  template <std::size_t Arity>
+  bool run_flat(const Operation& operation, const std::array<const TensorState*, Arity>& inputs,
+                const Target& device, Tensor& output) {
+    std::array<Access, Arity + 1> accesses;  // NOLINT(*-member-init): only axis 0 is read
+    std::array<std::byte*, Arity + 1> data{};
+    std::array<DType, Arity> dtypes{};
+    const TensorState* shaped = inputs[0];
     unsigned literals = 0;
-    std::size_t count = 0;
-    for (const Tensor* input : inputs) {
-      const TensorState& state = input->state();
-      const bool is_scalar = state.spec.shape.empty();
-      if (!state.dense || (state.device != &device && state.device != nullptr)) return false;
-      if (shaped->spec.shape.empty()) shaped = &state;
-      if (!is_scalar && shaped != &state && shaped->spec.shape != state.spec.shape) return false;
-      if (state.device == nullptr) literals |= 1U << count;
-      accesses.data()[count].stride(0) = is_scalar || state.device == nullptr ? 0 : 1;
-      data.data()[count++] = state.data;
+#pragma GCC unroll 3
+    for (std::size_t i = 0; i < Arity; ++i) {
+      const TensorState& input = *inputs[i];
+      const bool is_scalar = input.spec.shape.empty();
+      if (!input.dense || (input.device != &device && input.device != nullptr)) return false;
+      if (shaped->spec.shape.empty()) shaped = &input;
+      if (!is_scalar && shaped != &input && shaped->spec.shape != input.spec.shape) return false;
+      if (input.device == nullptr) literals |= 1U << i;
+      accesses[i].stride(0) = is_scalar || input.device == nullptr ? 0 : 1;
+      data[i] = input.data;
+      dtypes[i] = input.spec.dtype;
     }
-    const SingleOp op{operation.op, inputs.back()->dtype(), elementwise_dtype(operation, inputs),
+    const SingleOp op{operation.op, dtypes.back(), elementwise_dtype(operation, dtypes),
                       static_cast<std::uint8_t>(literals)};
     Tensor result = tensors_.allocate_like(*shaped, op.result, device);
-    accesses.data()[count].stride(0) = 1;
-    data.data()[count++] = result.state().data;
-    if (shaped->size > 0) {
-      const Shape sizes{shaped->size};
-      kernels_.get(device, op).launch({sizes, 0, {accesses.data(), count}, {data.data(), count}});
-    }
+    accesses.back().stride(0) = 1;
+    data.back() = result.state().data;
+    if (shaped->size > 0) kernels_.get(device, op).launch({{shaped->size}, 0, accesses, data});
     output = std::move(result);
     return true;
   }

@@ -4,9 +4,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include <rt/compile/launch.hpp>
+#include <rt/device/cpu/packing.hpp>
 #include <rt/device/cpu/resources.hpp>
 
 namespace rt::cpu {
@@ -62,8 +62,9 @@ class BlockedProduct {
 
  private:
   static constexpr std::int64_t bytes = sizeof(T);
-  static constexpr std::int64_t width = panel_bytes / bytes;
+  static constexpr std::int64_t width = panel_width<T>;
   static constexpr std::int64_t deepest_block = 256;
+  static constexpr std::int64_t packed_rows = 3 * strip_rows;  ///< More than a cache line of `a`.
   static constexpr std::int64_t block_bytes = std::int64_t{128} << 10;
   /// The multiply-adds from which more threads save more than they take.
   static constexpr double parallel_work = 250'000;
@@ -111,12 +112,12 @@ class BlockedProduct {
     // Strides that are a multiple of a large power of two meet in a few cache sets.
     const bool packs_a =
         left.column_stride != 0 && left.column_stride * bytes % 512 == 0 && whole_panels > 1;
-    std::array<T, strip_rows * deepest_block> strip_of_a;  // NOLINT(*-member-init)
+    std::array<T, packed_rows * deepest_block> rows_of_a;  // NOLINT(*-member-init)
 
     for (std::int64_t first = 0; first < product_.k; first += depth_) {
       const std::int64_t depth = std::min(depth_, product_.k - first);
       const T* block = b + first * right.row_stride;
-      pack_panels(block + in_place * right.column_stride, depth, columns - in_place, packed);
+      pack_panels(block + in_place * right.column_stride, right, depth, columns - in_place, packed);
       for (std::int64_t row = 0; row < rows; row += strip_rows) {
         const T* source = a + row * left.row_stride + first * left.column_stride;
         Strip strip{.a = raw(source),
@@ -131,7 +132,15 @@ class BlockedProduct {
                     .depth = depth,
                     .panels = whole_panels,
                     .accumulates = first > 0 ? 1 : 0};
-        if (packs_a) pack_strip(source, strip, strip_of_a.data());
+        if (packs_a) {
+          if (row % packed_rows == 0) {
+            pack_rows<packed_rows>(source, left, depth, std::min(packed_rows, rows - row),
+                                   rows_of_a.data());
+          }
+          strip.a = raw(rows_of_a.data() + row % packed_rows);
+          strip.a_row_step = bytes;
+          strip.a_depth_step = packed_rows * bytes;
+        }
         if (whole_panels > 0) function_for(strip)(&strip);
         if (columns % width == 0) continue;
         multiply_edge(strip, packed + (whole_panels * width - in_place) * depth,
@@ -158,42 +167,6 @@ class BlockedProduct {
       const T* sums = tile.data() + row * width;
       for (std::int64_t j = 0; j < columns; ++j) c[j] = accumulates ? c[j] + sums[j] : sums[j];
     }
-  }
-
-  /// Lays out each panel row by row, with zeros past the last column.
-  void pack_panels(const T* b, std::int64_t depth, std::int64_t columns, T* packed) const {
-    const std::int64_t down = product_.b.row_stride;
-    const std::int64_t across = product_.b.column_stride;
-    const std::int64_t contiguous = across == 1 ? columns / width * width : 0;
-    for (std::int64_t k = 0; k < depth && contiguous > 0; ++k) {
-      for (std::int64_t j = 0; j < contiguous; j += width) {
-        std::memcpy(packed + j * depth + k * width, b + k * down + j, panel_bytes);
-      }
-    }
-    for (std::int64_t first = contiguous; first < columns; first += width) {
-      const std::int64_t count = std::min(width, columns - first);
-      T* row = packed + first * depth;
-      for (std::int64_t k = 0; k < depth; ++k, row += width) {
-        const T* source = b + k * down + first * across;
-        if (count < width) std::memset(row, 0, panel_bytes);
-        for (std::int64_t j = 0; j < count; ++j) row[j] = source[j * across];
-      }
-    }
-  }
-
-  void pack_strip(const T* a, Strip& strip, T* packed) const {
-    const bool is_contiguous = product_.a.row_stride == 1 && strip.rows == strip_rows;
-    for (std::int64_t k = 0; k < strip.depth; ++k, a += product_.a.column_stride) {
-      T* column = packed + k * strip_rows;
-      if (is_contiguous) {
-        std::memcpy(column, a, strip_rows * bytes);
-      } else {
-        for (std::int64_t i = 0; i < strip.rows; ++i) column[i] = a[i * product_.a.row_stride];
-      }
-    }
-    strip.a = raw(packed);
-    strip.a_row_step = bytes;
-    strip.a_depth_step = strip_rows * bytes;
   }
 
   const Matmul& product_;

@@ -46,7 +46,7 @@ class TiledKernel final : public CompiledKernel {
 
   // NOLINTBEGIN(*-no-recursion): each round of partial results is at most half of the one before
 
-  void launch(const Launch& launch) override {
+  [[gnu::flatten]] void launch(const Launch& launch) override {
     if (is_plain_map_ && launch.sizes.rank() == 1 && launch.sizes[0] <= Tiling::block_elements &&
         launch_one_row(launch)) {
       return;
