@@ -109,7 +109,7 @@ TEST(Fusion, HandlesMoreLiveValuesThanThereAreRegisters) {
   };
   on_each_target([&](AbstractContext& ctx) {
     for (const DType dtype : {float32, float64, int64}) {
-      const Tensor x = reshape(ctx.arange(3 * 45, dtype), {3, 45}) - 20;
+      const Tensor x = reshape(ctx.arange(135, dtype), {3, 45}) - 20;
       EXPECT_TRUE(identical(jit(f)(x), f(x))) << dtype;
     }
   });

@@ -96,8 +96,8 @@ constexpr auto strided_arrangements = std::to_array<Arrangement>({{&transposed, 
 struct Trial {
   const OpCase& op;
   Sample sample;
-  Arrangement arrangement;
-  bool traces_views;  ///< Whether `jit` makes the views itself, or is given them.
+  Arrangement arrangement{};
+  bool traces_views = false;  ///< Whether `jit` makes the views itself, or is given them.
 
   [[nodiscard]] const Storage& storage(std::size_t input) const {
     return sample.inputs[input].shape.empty() ? dense : *arrangement.at(input % 2);
@@ -112,6 +112,7 @@ struct Trial {
 
   Tensor run(AbstractContext& context, Mode mode) {
     std::vector<Tensor> buffers;
+    buffers.reserve(sample.inputs.size());
     for (std::size_t i = 0; i < sample.inputs.size(); ++i) {
       buffers.push_back(upload(context, storage(i).buffer(sample.inputs[i])));
     }
