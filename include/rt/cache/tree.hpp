@@ -32,9 +32,7 @@ concept Text = std::is_convertible_v<const T&, std::string_view>;
 template <class Tree, class Leaf, class Branch>
 void walk(Tree& tree, const Leaf& leaf, const Branch& branch) {
   using Plain = std::remove_const_t<Tree>;
-  if constexpr (Text<Plain>) {
-    leaf(tree);
-  } else if constexpr (std::ranges::forward_range<Plain>) {
+  if constexpr (std::ranges::forward_range<Plain> && !Text<Plain>) {
     branch(static_cast<std::size_t>(std::ranges::distance(tree)));
     for (auto&& child : tree) walk(child, leaf, branch);
   } else if constexpr (TupleLike<Plain>) {

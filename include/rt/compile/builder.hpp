@@ -70,7 +70,7 @@ class Builder {
   /// The kernel, without the instructions that nothing needs.
   Kernel finish() && {
     std::vector<Instruction>& code = kernel_.code;
-    std::vector<char> needed(code.size());
+    std::vector<std::uint8_t> needed(code.size());
     for (std::size_t id = code.size(); id-- > 0;) {
       if (code[id].writes()) needed[id] = 1;
       for (const std::uint32_t arg : code[id].inputs()) needed[arg] |= needed[id];

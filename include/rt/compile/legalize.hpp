@@ -69,7 +69,8 @@ inline Value saturate(Value x, DType to) {
   const Value above = high <= x;
   const Value below = x <= low;
   const Value inside = where(above | below | not_equal(x, x), 0, x);
-  const DType through = size_of(to) < 4 ? int32 : (to == uint32 ? int64 : to);
+  DType through = size_of(to) < 4 ? int32 : to;
+  if (to == uint32) through = int64;
   const Value whole = resize_integer(cast(inside, through), widened(to));
   return where(above, limit(Op::min), where(below, limit(Op::max), whole));
 }

@@ -112,6 +112,7 @@ inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, std::vecto
     return;
   }
   std::vector<Argument> arguments;
+  arguments.reserve(task.inputs.size());
   for (const View& input : task.inputs)
     arguments.push_back({tasks[input.task].spec.dtype, input.layout});
   lower(task.operation, arguments, task.spec, [&](const Piece& piece) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <limits>
+#include <numbers>
 #include <span>
 
 #include <rt/compile/builder.hpp>
@@ -19,15 +20,15 @@ inline Value polynomial(Value x, std::span<const double> coefficients) {
 }
 
 // ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
-constexpr double ln2_high = 0x1.62e4p-1;
-constexpr double ln2_low = 0x1.7f7d1cf79abcap-20;
+constexpr double ln2_high = 45426.0 / 65536;
+constexpr double ln2_low = std::numbers::ln2 - ln2_high;
 
 /// exp(x) = 2^n * exp(r), with |r| <= ln(2) / 2.
 inline Value exp_float32(Value input) {
   const Value x = minimum(maximum(input, -104), 89);
   // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits.
   constexpr double shifter = 0x1.8p23 + 254;
-  const Value shifted = fma(x, 1.4426950408889634, shifter);
+  const Value shifted = fma(x, std::numbers::log2e, shifter);
   const Value n = shifted - shifter;
   const Value r = fma(n, -ln2_low, fma(n, -ln2_high, x));
   const Value near_one = polynomial(

@@ -76,7 +76,8 @@ class Scalar {
     const double value = to_double();
     std::uint64_t bits = bits_;
     if (kind_ == float64) {
-      if (!(value >= -0x1p63 && value < 0x1p64)) refuse(dtype);
+      const bool is_in_range = value >= -0x1p63 && value < 0x1p64;
+      if (!is_in_range) refuse(dtype);
       const Scalar whole = value < 0 ? Scalar(static_cast<std::int64_t>(value))
                                      : Scalar(static_cast<std::uint64_t>(value));
       if (whole.to_double() != value) refuse(dtype);

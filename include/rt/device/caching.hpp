@@ -65,8 +65,8 @@ class Caching {
   };
 
   struct FreeBlock {
-    void* block;
-    std::size_t bytes;
+    void* block = nullptr;
+    std::size_t bytes = 0;
     Stream stream;
   };
 

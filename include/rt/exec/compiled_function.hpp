@@ -141,6 +141,7 @@ class CompiledFunction final : public AbstractFunction {
       stand_ins.push_back(context.variable_parameter(variable->state()));
     }
     std::vector<Variable> variables;
+    variables.reserve(slots.size());
     for (std::size_t i = 0; i < slots.size(); ++i) {
       variables.push_back(slots[i] == captured ? *call.variables[i].variable : stand_ins[slots[i]]);
     }
@@ -212,7 +213,7 @@ class CompiledFunction final : public AbstractFunction {
   /// A tape must see each op, so the traced ones run eagerly. A failure undoes their assignments.
   void run_on_tape(const Version& version, const Call& call, const VariableList& variables,
                    TensorList& outputs) {
-    std::vector<Tensor> before;
+    TensorList before;
     for (const std::size_t slot : version.assigned) before.push_back(eager_.read(*variables[slot]));
     try {
       replay(version.function, runtime_->current(), call.tensors, variables, outputs);

@@ -19,7 +19,7 @@ class DeviceSet {
  public:
   /// The calling thread's overrides, and else the context's defaults.
   struct Settings {
-    const AbstractDevice* device;  ///< Null if the policy chooses.
+    const AbstractDevice* device = nullptr;  ///< Null if the policy chooses.
     PlacementRules placement;
   };
 

@@ -153,6 +153,7 @@ class EagerContext final : public AbstractContext {
     const PureGraph pure =
         Simplifier::run(GraphContext::decompose(runtime(), operation, inputs, outputs, device));
     std::vector<Strides> strides;
+    strides.reserve(pure.parameters.size());
     for (const PureGraph::Binding& binding : pure.parameters) {
       strides.push_back(inputs[binding.index]->state().strides);
     }

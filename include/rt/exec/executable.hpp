@@ -48,6 +48,7 @@ class Executable {
       }
     }
     std::vector<std::size_t> results;
+    results.reserve(graph.outputs.size());
     for (const NodeId output : graph.outputs) results.push_back(value_of[output]);
 
     if (nodes.size() == 1 && clusters_.size() == 1 &&
@@ -82,8 +83,11 @@ class Executable {
   using Dataflow = Executor<Entry, Workers>;
 
   static bool counts_up(std::span<const std::size_t> values, std::size_t first, std::size_t end) {
-    return values.size() == end - first &&
-           std::ranges::all_of(values, [&](std::size_t value) { return value == first++; });
+    for (const std::size_t value : values) {
+      if (value != first) return false;
+      ++first;
+    }
+    return first == end;
   }
 
   void add_transfer(Dataflow::Node& node, const Node& source, const Target& device,

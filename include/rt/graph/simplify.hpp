@@ -77,6 +77,7 @@ class Simplifier {
       copied.push_back(id);
     }
     std::vector<NodeId> outputs;
+    outputs.reserve(source.outputs.size());
     for (const NodeId output : source.outputs) outputs.push_back(copied[output]);
     return outputs;
   }
@@ -163,7 +164,7 @@ class Simplifier {
   }
 
   void prune_into(PureGraph& pure) {
-    std::vector<char> needed(graph_.nodes.size());
+    std::vector<std::uint8_t> needed(graph_.nodes.size());
     for (const NodeId output : graph_.outputs) needed[output] = 1;
     for (std::size_t id = needed.size(); id-- > 0;) {
       for (const NodeId input : graph_.nodes[id].inputs) needed[input] |= needed[id];

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 #include <span>
 
 #include <rt/ops/creation.hpp>
@@ -68,7 +69,7 @@ inline void draw_uniform(const Operation& draw, Inputs key, std::span<Tensor> re
 
 /// The Box-Muller transform.
 inline void draw_normal(const Operation& draw, Inputs key, std::span<Tensor> result) {
-  constexpr double turn = 6.283185307179586;
+  constexpr double turn = 2 * std::numbers::pi;
   const DType dtype = widened(draw.dtype);
   const bool is_double = dtype == float64;
   const Tensor bits = random_bits(*key[0], draw.ints, 0);

@@ -110,8 +110,8 @@ inline Tensor where(const Tensor& condition, const Operand& if_true, const Opera
   detail::Runtime& runtime = *condition.state().runtime;
   Tensor true_holder;
   Tensor false_holder;
-  const Tensor& first = if_true.as(dtype, runtime, true_holder);
-  return apply_op({.op = Op::where}, condition, first, if_false.as(dtype, runtime, false_holder));
+  const Tensor& chosen = if_true.as(dtype, runtime, true_holder);
+  return apply_op({.op = Op::where}, condition, chosen, if_false.as(dtype, runtime, false_holder));
 }
 
 inline Tensor operator-(const Tensor& x) { return negative(x); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstddef>
@@ -64,7 +65,7 @@ class ElementPrinter {
       std::uint64_t bits = 0;
       std::memcpy(&bits, &bytes[offset], size);
       cells_.push_back(format_element(part.dtype(), bits));
-      if (cells_.back().size() > width_) width_ = cells_.back().size();
+      width_ = std::max(width_, cells_.back().size());
     }
   }
 

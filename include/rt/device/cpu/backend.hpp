@@ -12,6 +12,16 @@
 
 namespace rt::cpu {
 
+/// Untyped memory as elements, or elements as bytes.
+template <class T>
+T* as(void* memory) {
+  return static_cast<T*>(memory);
+}
+template <class T>
+const T* as(const void* memory) {
+  return static_cast<const T*>(memory);
+}
+
 /// Where one stream stands in a block. Steps are in bytes; `column_step` counts for
 /// `Stride::other`.
 struct Cursor {

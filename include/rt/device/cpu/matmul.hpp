@@ -56,7 +56,7 @@ class BlockedProduct {
           multiply(a + batch_offset(product_.a, matrix) + rows.first * product_.a.row_stride,
                    b + batch_offset(product_.b, matrix) + columns.first * product_.b.column_stride,
                    c + (matrix * m + rows.first) * n + columns.first, rows.count, columns.count,
-                   static_cast<T*>(static_cast<void*>(scratch)));
+                   as<T>(scratch));
         });
   }
 
@@ -98,54 +98,49 @@ class BlockedProduct {
     return product_.m <= strip_rows && product_.b.column_stride == 1;
   }
 
-  static const std::byte* raw(const T* data) {
-    return static_cast<const std::byte*>(static_cast<const void*>(data));
-  }
-  static std::byte* raw(T* data) { return static_cast<std::byte*>(static_cast<void*>(data)); }
-
   void multiply(const T* a, const T* b, T* c, std::int64_t rows, std::int64_t columns,
                 T* packed) const {
-    const Matmul::Operand& left = product_.a;
     const Matmul::Operand& right = product_.b;
-    const std::int64_t whole_panels = columns / width;
-    const std::int64_t in_place = reads_in_place() ? whole_panels * width : 0;
-    // Strides that are a multiple of a large power of two meet in a few cache sets.
-    const bool packs_a =
-        left.column_stride != 0 && left.column_stride * bytes % 512 == 0 && whole_panels > 1;
-    std::array<T, packed_rows * deepest_block> rows_of_a;  // NOLINT(*-member-init)
-
+    const std::int64_t in_place = reads_in_place() ? columns / width * width : 0;
     for (std::int64_t first = 0; first < product_.k; first += depth_) {
       const std::int64_t depth = std::min(depth_, product_.k - first);
       const T* block = b + first * right.row_stride;
       pack_panels(block + in_place * right.column_stride, right, depth, columns - in_place, packed);
-      for (std::int64_t row = 0; row < rows; row += strip_rows) {
-        const T* source = a + row * left.row_stride + first * left.column_stride;
-        Strip strip{.a = raw(source),
-                    .a_row_step = left.row_stride * bytes,
-                    .a_depth_step = left.column_stride * bytes,
-                    .b = raw(in_place > 0 ? block : packed),
-                    .b_depth_step = in_place > 0 ? right.row_stride * bytes : panel_bytes,
-                    .b_panel_step = in_place > 0 ? panel_bytes : depth * panel_bytes,
-                    .c = raw(c + row * product_.n),
-                    .c_row_step = product_.n * bytes,
-                    .rows = std::min(strip_rows, rows - row),
-                    .depth = depth,
-                    .panels = whole_panels,
-                    .accumulates = first > 0 ? 1 : 0};
-        if (packs_a) {
-          if (row % packed_rows == 0) {
-            pack_rows<packed_rows>(source, left, depth, std::min(packed_rows, rows - row),
-                                   rows_of_a.data());
-          }
-          strip.a = raw(rows_of_a.data() + row % packed_rows);
-          strip.a_row_step = bytes;
-          strip.a_depth_step = packed_rows * bytes;
-        }
-        if (whole_panels > 0) function_for(strip)(&strip);
-        if (columns % width == 0) continue;
-        multiply_edge(strip, packed + (whole_panels * width - in_place) * depth,
-                      c + row * product_.n + whole_panels * width, columns % width);
+      Strip strip{};
+      strip.b = as<std::byte>(in_place > 0 ? block : packed);
+      strip.b_depth_step = in_place > 0 ? right.row_stride * bytes : panel_bytes;
+      strip.b_panel_step = in_place > 0 ? panel_bytes : depth * panel_bytes;
+      strip.c_row_step = product_.n * bytes;
+      strip.depth = depth;
+      strip.panels = columns / width;
+      strip.accumulates = first > 0 ? 1 : 0;
+      const T* edge = packed + (strip.panels * width - in_place) * depth;
+      sweep(strip, a + first * product_.a.column_stride, edge, c, rows, columns % width);
+    }
+  }
+
+  /// Takes each strip of `a` across one block of `b`, whose partial panel is at `edge`.
+  void sweep(Strip strip, const T* a, const T* edge, T* c, std::int64_t rows,
+             std::int64_t edge_columns) const {
+    const Matmul::Operand& left = product_.a;
+    // Strides that are a multiple of a large power of two meet in a few cache sets.
+    const bool packs =
+        left.column_stride != 0 && left.column_stride * bytes % 512 == 0 && strip.panels > 1;
+    std::array<T, packed_rows * deepest_block> packed;  // NOLINT(*-member-init)
+    strip.a_row_step = (packs ? 1 : left.row_stride) * bytes;
+    strip.a_depth_step = (packs ? packed_rows : left.column_stride) * bytes;
+    for (std::int64_t row = 0; row < rows; row += strip_rows) {
+      const T* source = a + row * left.row_stride;
+      if (packs && row % packed_rows == 0) {
+        pack_rows<packed_rows>(source, left, strip.depth, std::min(packed_rows, rows - row),
+                               packed.data());
       }
+      T* result = c + row * product_.n;
+      strip.a = as<std::byte>(packs ? packed.data() + row % packed_rows : source);
+      strip.c = as<std::byte>(result);
+      strip.rows = std::min(strip_rows, rows - row);
+      if (strip.panels > 0) function_for(strip)(&strip);
+      if (edge_columns > 0) multiply_edge(strip, edge, result + strip.panels * width, edge_columns);
     }
   }
 
@@ -157,9 +152,9 @@ class BlockedProduct {
   void multiply_edge(Strip strip, const T* panel, T* c, std::int64_t columns) const {
     std::array<T, strip_rows * width> tile;  // NOLINT(*-member-init)
     const bool accumulates = strip.accumulates != 0;
-    strip.b = raw(panel);
+    strip.b = as<std::byte>(panel);
     strip.b_depth_step = strip.c_row_step = panel_bytes;
-    strip.c = raw(tile.data());
+    strip.c = as<std::byte>(tile.data());
     strip.panels = 1;
     strip.accumulates = 0;
     function_for(strip)(&strip);

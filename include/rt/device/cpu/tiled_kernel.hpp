@@ -70,9 +70,9 @@ class TiledKernel final : public CompiledKernel {
     const Launch& launch;
     const Tiling& tiling;
     const Variant& variant;
-    bool is_accumulation;
+    bool is_accumulation = false;
     /// How far apart the last parameter keeps the results of blocks that reduce the same elements.
-    std::int64_t partial_step;
+    std::int64_t partial_step = 0;
     std::size_t stash_bytes = whole_cache_lines(8 * static_cast<std::size_t>(tiling.block_columns));
   };
 

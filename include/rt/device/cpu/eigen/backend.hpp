@@ -30,8 +30,7 @@ void multiply_rows(const Strip& strip, std::int64_t first_row, std::int64_t pane
   const std::byte* a = strip.a + first_row * strip.a_row_step;
   const std::byte* b = strip.b + panel * strip.b_panel_step;
   for (std::int64_t k = 0; k < strip.depth; ++k) {
-    const Eigen::Map<const Row> right(
-        static_cast<const T*>(static_cast<const void*>(b + k * strip.b_depth_step)));
+    const Eigen::Map<const Row> right(as<T>(b + k * strip.b_depth_step));
     std::int64_t offset = k * strip.a_depth_step;
 #pragma GCC unroll 6
     for (Row& sum : sums) {
@@ -42,7 +41,7 @@ void multiply_rows(const Strip& strip, std::int64_t first_row, std::int64_t pane
   std::int64_t offset = first_row * strip.c_row_step + panel * panel_bytes;
 #pragma GCC unroll 6
   for (Row& sum : sums) {
-    Eigen::Map<Row> result(static_cast<T*>(static_cast<void*>(strip.c + offset)));
+    Eigen::Map<Row> result(as<T>(strip.c + offset));
     if (strip.accumulates != 0) sum += result;
     result = sum;
     offset += strip.c_row_step;

@@ -34,7 +34,7 @@ class Interpreter final : public Routine {
           step.place = take(free_registers, step);
         steps_.push_back(step);
         for (const std::uint32_t arg : program.code[id].inputs()) {
-          Step& source = steps_[arg];
+          const Step& source = steps_[arg];
           if (last_uses[arg] != id || source.outlives_section || source.op == Op::constant)
             continue;
           if (std::ranges::count(free_registers, source.place) == 0)

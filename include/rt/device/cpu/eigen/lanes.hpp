@@ -66,9 +66,9 @@ LaneFunction ordering_function(Op op) {
     case Op::less_equal: return each_lane<[](T a, T b, T) { return mask(a <= b); }, chunk, T>;
     // `b != b` passes a NaN on.
     case Op::maximum:
-      return each_lane<[](T a, T b, T) { return (b > a) | (b != b) ? b : a; }, chunk, T>;
+      return each_lane<[](T a, T b, T) { return ((b > a) | (b != b)) ? b : a; }, chunk, T>;
     case Op::minimum:
-      return each_lane<[](T a, T b, T) { return (b < a) | (b != b) ? b : a; }, chunk, T>;
+      return each_lane<[](T a, T b, T) { return ((b < a) | (b != b)) ? b : a; }, chunk, T>;
     default: fail(Code::internal, "the Eigen back end met ", op);
   }
 }

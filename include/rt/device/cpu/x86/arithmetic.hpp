@@ -275,11 +275,18 @@ class Arithmetic {
         onto_addend ? !registers_.is_in_register(left) : !registers_.is_expendable(left);
     if (swaps) std::swap(left, right);
     const Xmm out = registers_.take(onto_addend ? addend : left);
-    // The forms are 231 (out += x * y), 213 (out = out * x + y) and 132 (out = out * y + x).
-    const bool addend_last = !onto_addend && registers_.is_in_register(right);
-    const std::uint32_t middle = onto_addend ? left : (addend_last ? right : addend);
-    const Xmm x = registers_.read(middle);
-    const Location y = registers_.locate(addend_last ? addend : right);
+    enum Order : std::uint8_t { form_231, form_213, form_132 };
+    Order order = form_231;  // out = x * y + out
+    std::array others{left, right};
+    if (!onto_addend && registers_.is_in_register(right)) {
+      order = form_213;  // out = out * x + y
+      others = {right, addend};
+    } else if (!onto_addend) {
+      order = form_132;  // out = out * y + x
+      others = {addend, right};
+    }
+    const Xmm x = registers_.read(others[0]);
+    const Location y = registers_.locate(others[1]);
     using Form = void (Xbyak::CodeGenerator::*)(const Xmm&, const Xmm&, const Operand&);
     using G = Xbyak::CodeGenerator;
     constexpr std::array<std::array<Form, 3>, 6> forms{{
@@ -290,8 +297,7 @@ class Arithmetic {
         {&G::vfnmadd231pd, &G::vfnmadd213pd, &G::vfnmadd132pd},
         {&G::vfmsub231pd, &G::vfmsub213pd, &G::vfmsub132pd},
     }};
-    const Form form = forms.at(step.bits + (step.dtype == float64 ? 3 : 0))
-                          .at(onto_addend ? 0 : (addend_last ? 1 : 2));
+    const Form form = forms.at(step.bits + (step.dtype == float64 ? 3 : 0)).at(order);
     (a_.*form)(out, x, y.operand());
     return out;
   }

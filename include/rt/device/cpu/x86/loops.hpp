@@ -139,11 +139,14 @@ class LoopWriter {
       step.op == Op::store ? streams_.store(step, lanes) : accumulate(id, lanes);
       return registers_.end(nullptr);
     }
-    const Xmm result = step.op == Op::load   ? streams_.load(step, lanes)
-                       : step.op == Op::iota ? streams_.iota(step, lanes)
-                                             : arithmetic_.emit(step);
+    const Xmm result = compute(step, lanes);
     if (outlives_section) keep(id, result);
     registers_.end(outlives_section ? nullptr : &result);
+  }
+
+  Xmm compute(const Instruction& step, Lanes lanes) {
+    if (step.op == Op::load) return streams_.load(step, lanes);
+    return step.op == Op::iota ? streams_.iota(step, lanes) : arithmetic_.emit(step);
   }
 
   /// Gives a value that is the same along the row its home.

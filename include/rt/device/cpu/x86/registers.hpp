@@ -51,7 +51,7 @@ class Registers {
 
   [[nodiscard]] Xbyak::Xmm sized(int index, DType dtype) const {
     const bool is_full = lanes_ * lane_bytes(dtype) == Assembler::vector_bytes;
-    return Xbyak::Xmm(is_full ? Xbyak::Operand::YMM : Xbyak::Operand::XMM, index);
+    return {is_full ? Xbyak::Operand::YMM : Xbyak::Operand::XMM, index};
   }
 
   /// Scratch memory for one vector, for good.
