@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include <rt/compile/kernel.hpp>
+
+#include "gpu/schedule.hpp"
+#include "support/contexts.hpp"
+
+namespace rt::test {
+
+/// `Cuda<>`, and then the CPU.
+ContextPtr make_cuda();
+
+/// What `Cuda<>` hands to its code generator.
+struct Specialization {
+  Kernel legalized;
+  gpu::Variant variant;
+};
+
+/// Runs `program` on a device that computes on the CPU, and returns each specialization that
+/// `Cuda<>` would have compiled, once.
+std::vector<Specialization> specializations_of(
+    const std::function<void(AbstractContext&)>& program);
+
+}  // namespace rt::test

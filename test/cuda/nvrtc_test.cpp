@@ -1,0 +1,152 @@
+#include "gpu/nvrtc.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <set>
+#include <span>
+#include <string>
+#include <thread>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include <rt/compile/legalize.hpp>
+#include <rt/compile/single_op.hpp>
+
+#include "cuda/contexts.hpp"
+#include "cuda/training.hpp"
+#include "gpu/generated_kernel.hpp"
+#include "gpu/matmul.hpp"
+#include "gpu/prelude.hpp"
+#include "gpu/source.hpp"
+#include "support/checks.hpp"
+#include "support/op_table.hpp"
+
+/// NVRTC needs no GPU, so these tests run everywhere.
+namespace rt::test {
+namespace {
+
+using Kernels = std::vector<Specialization>;
+
+constexpr int hopper = 90;
+
+std::string entry_name(std::size_t index) { return detail::join("kernel_", index, '_'); }
+
+std::string source_of(std::span<const Specialization> kernels) {
+  std::string source = gpu::prelude();
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    source += gpu::kernel_source(kernels[i].legalized, kernels[i].variant, entry_name(i));
+  }
+  return source;
+}
+
+void expect_one_cubin(std::span<const Specialization> kernels, int architecture) {
+  try {
+    const std::string cubin = gpu::compile_source(source_of(kernels), architecture);
+    EXPECT_TRUE(cubin.starts_with("\177ELF"));
+    for (std::size_t i = 0; i < kernels.size(); ++i) {
+      EXPECT_NE(cubin.find(entry_name(i)), std::string::npos);
+    }
+  } catch (const Error& error) {
+    ADD_FAILURE() << error.what();
+  }
+}
+
+/// Many kernels share a program, because starting one costs more than a small kernel does.
+void expect_cubins(std::span<const Specialization> kernels, int architecture) {
+  ASSERT_FALSE(kernels.empty());
+  constexpr std::size_t batch = 32;
+  std::atomic<std::size_t> next = 0;
+  in_threads(static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 8U)), [&](int) {
+    for (std::size_t first = next.fetch_add(batch); first < kernels.size();
+         first = next.fetch_add(batch)) {
+      expect_one_cubin(kernels.subspan(first, std::min(batch, kernels.size() - first)),
+                       architecture);
+    }
+  });
+}
+
+Kernels with_64_bit_indices(Kernels kernels) {
+  for (Specialization& kernel : kernels) kernel.variant.is_wide = true;
+  return kernels;
+}
+
+Specialization two_axis_reduction(const Kernel& kernel) {
+  return {ir::legalize(kernel),
+          {.parallel_rank = 2,
+           .serial_rank = 1,
+           .per_item_outputs = 1U << (kernel.parameters.size() - 1)}};
+}
+
+Kernel without_constant_values(Kernel kernel) {
+  for (Instruction& step : kernel.code) step.bits = 0;
+  return kernel;
+}
+
+/// Each kernel with one set of constants and in one variant, and each variant of each kind in one
+/// kernel. A variant changes only the indexing around the code, and all pairs take many minutes.
+Kernels covering(const Kernels& all) {
+  std::unordered_set<Kernel, detail::KernelHash> kernels;
+  std::set<std::pair<Kernel::Kind, gpu::Variant>> variants;
+  Kernels chosen;
+  for (const auto& [kernel, variant] : all) {
+    const bool is_new_kernel = kernels.insert(without_constant_values(kernel)).second;
+    const bool is_new_variant = variants.emplace(kernel.kind, variant).second;
+    if (is_new_kernel || is_new_variant) chosen.push_back({kernel, variant});
+  }
+  return chosen;
+}
+
+TEST(Nvrtc, CompilesEveryKernelOfTheOpTable) {
+  const Kernels launched = specializations_of([](AbstractContext& ctx) {
+    for (const OpCase& op : op_cases()) {
+      check_case(op, ctx, Mode::eager);
+      check_case(op, ctx, Mode::jit);
+    }
+  });
+  const Kernels all = covering(launched);
+  RecordProperty("launched", static_cast<int>(launched.size()));
+  RecordProperty("compiled", static_cast<int>(all.size()));
+  expect_cubins(all, gpu::oldest_architecture);
+
+  Kernels some;
+  for (std::size_t i = 0; i < all.size(); i += 32) some.push_back(all[i]);
+  expect_cubins(with_64_bit_indices(some), hopper);
+}
+
+TEST(Nvrtc, CompilesATrainingStep) {
+  const Kernels kernels = specializations_of(train_classifier);
+  expect_cubins(with_64_bit_indices(kernels), gpu::oldest_architecture);
+  expect_cubins(kernels, hopper);
+}
+
+TEST(Nvrtc, CompilesTheKernelsThatTheDeviceAdds) {
+  Kernels kernels{two_axis_reduction(gpu::sum_of_products_kernel(float32)),
+                  two_axis_reduction(gpu::sum_of_products_kernel(float64))};
+  for (const Op op : {Op::sum, Op::prod, Op::max, Op::min}) {
+    for (const DType dtype : {int32, int64, uint32, uint64, float32, float64}) {
+      kernels.push_back(two_axis_reduction(gpu::second_pass_of(make_kernel({op, int8, dtype}))));
+    }
+  }
+  expect_cubins(kernels, gpu::oldest_architecture);
+}
+
+TEST(Nvrtc, GivesANewerGpuPtxWithExactArithmetic) {
+  const Kernels kernels = specializations_of([](AbstractContext& ctx) {
+    const Tensor x = ctx.ones({4});
+    jit([](const Tensor& a) { return sqrt(a) / (a * a + a); })(x);
+  });
+  const std::string ptx = gpu::compile_source(source_of(kernels), 990);
+  EXPECT_TRUE(mentions(ptx, {".entry kernel_0_", "sqrt.rn.f32", "div.rn.f32", "mul.rn.f32"}));
+  EXPECT_FALSE(mentions(ptx, {".ftz"}));
+}
+
+TEST(Nvrtc, SaysWhyItRefuses) {
+  EXPECT_TRUE(fails(Code::internal, {"NVRTC", "no_such_type"},
+                    [] { gpu::compile_source("no_such_type x;", hopper); }));
+  EXPECT_TRUE(fails(Code::unavailable, {"sm_20"}, [] { gpu::compile_source("", 20); }));
+}
+
+}  // namespace
+}  // namespace rt::test
