@@ -1,11 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 
 #include <rt/compile/launch.hpp>
 #include <rt/device/cpu/backend.hpp>
+#include <rt/device/cpu/transpose.hpp>
 
 /// Copies pieces of a matrix product's operands into the order in which its tile reads them.
 namespace rt::cpu {
@@ -13,54 +15,20 @@ namespace rt::cpu {
 template <class T>
 constexpr std::int64_t panel_width = panel_bytes / std::int64_t{sizeof(T)};
 
-/// Transposes a square whose rows are 16 bytes long. Steps are between rows.
-inline void transpose_square(const float* from, std::int64_t from_step, float* to,
-                             std::int64_t to_step) {
-  using Row [[gnu::vector_size(16)]] = float;
-  const auto read = [&](std::int64_t index) {
-    Row row;
-    std::memcpy(&row, from + index * from_step, sizeof row);
-    return row;
-  };
-  const auto write = [&](std::int64_t index, Row row) {
-    std::memcpy(to + index * to_step, &row, sizeof row);
-  };
-  const Row upper_left = __builtin_shufflevector(read(0), read(1), 0, 4, 1, 5);
-  const Row upper_right = __builtin_shufflevector(read(0), read(1), 2, 6, 3, 7);
-  const Row lower_left = __builtin_shufflevector(read(2), read(3), 0, 4, 1, 5);
-  const Row lower_right = __builtin_shufflevector(read(2), read(3), 2, 6, 3, 7);
-  write(0, __builtin_shufflevector(upper_left, lower_left, 0, 1, 4, 5));
-  write(1, __builtin_shufflevector(upper_left, lower_left, 2, 3, 6, 7));
-  write(2, __builtin_shufflevector(upper_right, lower_right, 0, 1, 4, 5));
-  write(3, __builtin_shufflevector(upper_right, lower_right, 2, 3, 6, 7));
-}
-
-inline void transpose_square(const double* from, std::int64_t from_step, double* to,
-                             std::int64_t to_step) {
-  to[0] = from[0];
-  to[1] = from[from_step];
-  to[to_step] = from[1];
-  to[to_step + 1] = from[from_step + 1];
-}
-
 /// One panel of `b` with any strides, row by row, with zeros past its last column.
 template <class T>
 void pack_panel(const T* b, const Matmul::Operand& strides, std::int64_t depth,
                 std::int64_t columns, T* packed) {
-  constexpr std::int64_t width = panel_width<T>;
-  constexpr std::int64_t side = 16 / sizeof(T);
-  const std::int64_t across = strides.column_stride;
-  const std::int64_t in_squares =
-      strides.row_stride == 1 && columns == width ? depth / side * side : 0;
-  for (std::int64_t j = 0; j < width; j += side) {
-    for (std::int64_t k = 0; k < in_squares; k += side) {
-      transpose_square(b + j * across + k, across, packed + k * width + j, width);
-    }
+  constexpr std::int64_t bytes = sizeof(T);
+  if (columns < panel_width<T>)
+    std::memset(packed, 0, static_cast<std::size_t>(depth * panel_bytes));
+  if (strides.row_stride == 1) {
+    return transpose<bytes>(as<std::byte>(b), strides.column_stride * bytes, columns, depth,
+                            as<std::byte>(packed), panel_bytes);
   }
-  for (std::int64_t k = in_squares; k < depth; ++k) {
-    T* row = packed + k * width;
-    if (columns < width) std::memset(row, 0, panel_bytes);
-    for (std::int64_t j = 0; j < columns; ++j) row[j] = b[k * strides.row_stride + j * across];
+  for (std::int64_t k = 0; k < depth; ++k, packed += panel_width<T>) {
+    for (std::int64_t j = 0; j < columns; ++j)
+      packed[j] = b[k * strides.row_stride + j * strides.column_stride];
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -16,6 +17,7 @@
 #include <rt/core/append_only_map.hpp>
 #include <rt/device/cpu/resources.hpp>
 #include <rt/device/cpu/tiling.hpp>
+#include <rt/device/cpu/transpose.hpp>
 
 namespace rt::cpu {
 
@@ -57,6 +59,7 @@ class TiledKernel final : public CompiledKernel {
  private:
   /// The cost, in instructions times elements, from which more threads save more than they take.
   static constexpr std::int64_t parallel_work = 200'000;
+  static constexpr std::size_t staging_bytes = 8 * Tiling::square_side * Tiling::square_side;
   static constexpr std::uint64_t accumulates = std::uint64_t{1} << 63;
 
   struct Variant {
@@ -73,13 +76,21 @@ class TiledKernel final : public CompiledKernel {
     bool is_accumulation = false;
     /// How far apart the last parameter keeps the results of blocks that reduce the same elements.
     std::int64_t partial_step = 0;
+    /// Bit `i` is set if input `i` is transposed into scratch memory, a block at a time.
+    unsigned staged = 0;
     std::size_t stash_bytes = whole_cache_lines(8 * static_cast<std::size_t>(tiling.block_columns));
   };
 
   [[gnu::noinline]] void launch_in_blocks(const Launch& launch) {
     const Tiling tiling = Tiling::of(kernel_.kind, launch);
     if (kernel_.kind == Kernel::Kind::reduce) return reduce(launch, tiling);
-    run({launch, tiling, variant(launch, tiling.column_axis, 0), false, 0});
+    unsigned staged = 0;
+    for (std::size_t i = 0; is_plain_map_ && i < launch.accesses.size(); ++i) {
+      const bool can_stage =
+          kernel_.parameters[i].role == Kernel::Role::input && element_bytes_[i] >= 4;
+      if (can_stage && tiling.is_transposed(launch.accesses[i], launch.sizes)) staged |= 1U << i;
+    }
+    run({launch, tiling, variant(launch, tiling.column_axis, 0, staged), false, 0, staged});
   }
 
   /// If a result's elements lie in several blocks, each makes a partial result, and a second
@@ -140,9 +151,12 @@ class TiledKernel final : public CompiledKernel {
     return stride == 1 ? Stride::one : Stride::other;
   }
 
-  const Variant& variant(const Launch& launch, int column_axis, std::uint64_t key) {
+  const Variant& variant(const Launch& launch, int column_axis, std::uint64_t key,
+                         unsigned staged = 0) {
     for (std::size_t i = 0; i < launch.accesses.size(); ++i) {
-      key |= static_cast<std::uint64_t>(kind_of(launch.accesses[i].stride(column_axis))) << 2 * i;
+      const std::int64_t stride =
+          (staged >> i & 1) != 0 ? 1 : launch.accesses[i].stride(column_axis);
+      key |= static_cast<std::uint64_t>(kind_of(stride)) << 2 * i;
     }
     return variants_.get(key, 0, [this, key] { return make_variant(key); });
   }
@@ -191,7 +205,8 @@ class TiledKernel final : public CompiledKernel {
     Fault first_fault;
     std::int64_t first_faulty_task = INT64_MAX;
     run_tasks(resources_, divide_up(blocks, blocks_per_task), is_parallel,
-              job.variant.scratch_bytes + stashes * job.stash_bytes,
+              job.variant.scratch_bytes + stashes * job.stash_bytes +
+                  static_cast<std::size_t>(std::popcount(job.staged)) * staging_bytes,
               [&](std::int64_t task, std::byte* scratch) {
                 Fault fault;
                 const std::int64_t end = std::min(blocks, (task + 1) * blocks_per_task);
@@ -247,7 +262,19 @@ class TiledKernel final : public CompiledKernel {
     Cursor& result = block.cursors.at(parameters - 1);
     result.data += (job.is_accumulation ? row_block : column_block) * job.partial_step;
     if (job.is_accumulation) start_accumulators(result, block, job.launch.serial == 0);
+    if (job.staged != 0) stage(job.staged, block, scratch + job.variant.scratch_bytes);
     job.variant.routine->run(block);
+  }
+
+  void stage(unsigned inputs, Block& block, std::byte* buffer) const {
+    for (; inputs != 0; inputs &= inputs - 1, buffer += staging_bytes) {
+      const auto input = static_cast<std::size_t>(std::countr_zero(inputs));
+      const std::int64_t bytes = element_bytes_[input];
+      const Cursor source =
+          std::exchange(block.cursors.at(input), {buffer, Tiling::square_side * bytes, bytes});
+      (bytes == 4 ? transpose<4> : transpose<8>)(source.data, source.column_step, block.columns,
+                                                 block.rows, buffer, Tiling::square_side * bytes);
+    }
   }
 
   /// With no serial axis, each row has results of its own.

@@ -18,6 +18,7 @@ struct Tiling {
   /// The elements in a block: enough to hide its overhead, and few enough to add up accurately.
   static constexpr std::int64_t block_elements = 16384;
   static constexpr std::int64_t rows_per_partial_sum = 128;
+  static constexpr std::int64_t square_side = 64;
 
   int row_axis = none;
   int column_axis = 0;
@@ -34,6 +35,12 @@ struct Tiling {
     return divide_up(sizes[column_axis], block_columns);
   }
   [[nodiscard]] bool is_outer(int axis) const { return axis != row_axis && axis != column_axis; }
+
+  /// Whether a parameter lies down the rows. Blocks are then square, to reuse its cache lines.
+  [[nodiscard]] bool is_transposed(const Access& access, const Shape& sizes) const {
+    return rows(sizes) >= 8 && access.stride(row_axis) == 1 &&
+           std::abs(access.stride(column_axis)) >= 8;
+  }
 
   static Tiling of(Kernel::Kind kind, const Launch& launch) {
     const Shape& sizes = launch.sizes;
@@ -52,10 +59,15 @@ struct Tiling {
     }
 
     std::int64_t widest = is_serial_down ? 2048 : block_elements;
-    if (launch.serial == 0 && tiling.crosses_lines(launch)) widest = 64;
+    const bool is_square =
+        launch.serial == 0 && std::ranges::any_of(launch.accesses, [&](const Access& access) {
+          return tiling.is_transposed(access, sizes);
+        });
+    if (is_square) widest = square_side;
     if (is_serial_row && kind != Kernel::Kind::reduce) widest = INT64_MAX;
     tiling.block_columns = std::min(sizes[tiling.column_axis], widest);
     tiling.block_rows = std::max<std::int64_t>(block_elements / tiling.block_columns, 1);
+    if (is_square) tiling.block_rows = square_side;
     if (is_serial_down) {
       tiling.block_rows = kind == Kernel::Kind::reduce ? rows_per_partial_sum : tiling.rows(sizes);
     }
@@ -76,14 +88,6 @@ struct Tiling {
       least_cost = std::min(least_cost, cost);
     }
     return best;
-  }
-
-  /// Whether some parameter is transposed, so that narrow blocks reuse its cache lines.
-  [[nodiscard]] bool crosses_lines(const Launch& launch) const {
-    return row_axis != none && std::ranges::any_of(launch.accesses, [&](const Access& access) {
-             return std::abs(access.stride(column_axis)) > 8 &&
-                    std::abs(access.stride(row_axis)) == 1;
-           });
   }
 };
 
