@@ -22,6 +22,46 @@ TEST_P(Ops, MatchTheReference) {
 INSTANTIATE_TEST_SUITE_P(Table, Ops, testing::ValuesIn(op_cases()),
                          testing::PrintToStringParamName());
 
+/// Small whole numbers, whose sums and products are exact in any order.
+Tensor whole_numbers(AbstractContext& ctx, const Shape& shape, DType dtype) {
+  return astype(floor(ctx.uniform(shape) * 9) - 4, dtype);
+}
+
+/// Large operands are packed or staged, by rules that the small ones of the table do not reach.
+TEST(LargeOperands, GiveTheSameProductInEveryLayout) {
+  on_each_target([](AbstractContext& ctx) {
+    for (const Dims& size : {Dims{128, 301, 70}, Dims{37, 256, 300}, Dims{1, 301, 260}}) {
+      for (const DType dtype : {float32, float64}) {
+        const Tensor a = whole_numbers(ctx, {size[0], size[1]}, dtype);
+        const Tensor b = whole_numbers(ctx, {size[1], size[2]}, dtype);
+        const Tensor exact = astype(matmul(astype(a, int32), astype(b, int32)), dtype);
+        const auto by_columns = [](const Tensor& x) {
+          return matrix_transpose(matrix_transpose(x) + 0);
+        };
+        for (const Tensor& left : {a, by_columns(a)}) {
+          for (const Tensor& right : {b, by_columns(b)})
+            EXPECT_TRUE(identical(matmul(left, right) + 0, exact)) << size;
+        }
+      }
+    }
+  });
+}
+
+TEST(LargeOperands, AreReadTransposed) {
+  on_each_target([](AbstractContext& ctx) {
+    constexpr std::int64_t rows = 131;
+    constexpr std::int64_t columns = 70;
+    for (const DType dtype : {int16, float32, int64}) {
+      const Tensor x =
+          matrix_transpose(reshape(ctx.arange(2 * rows * columns, dtype), {2, columns, rows}));
+      const Tensor expected = reshape(ctx.arange(2, dtype) * (rows * columns), {2, 1, 1}) +
+                              expand_dims(ctx.arange(rows, dtype), 1) +
+                              ctx.arange(columns, dtype) * rows;
+      EXPECT_TRUE(identical(maximum(x, flip(x, 0)), maximum(expected, flip(expected, 0)))) << dtype;
+    }
+  });
+}
+
 using Tensors = std::vector<Tensor>;
 using Loss = std::function<Tensor(const Tensors&)>;
 

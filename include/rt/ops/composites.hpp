@@ -38,11 +38,26 @@ void find_first(const Operation& search, Inputs inputs, std::span<Tensor> result
 /// The matrix product for integers, and for an empty inner axis.
 inline void multiply_and_sum(const Operation& /*product*/, Inputs inputs,
                              std::span<Tensor> result) {
-  const auto batch = [](const Tensor* x) { return x->shape().range(0, x->rank() - 2); };
-  broadcast_shapes("matmul", batch(inputs[0]), batch(inputs[1]));  // Throws in the right name.
-  const Tensor rows = expand_dims(*inputs[0], -1);
-  const Tensor terms = rows * expand_dims(*inputs[1], -3);
-  result[0] = astype(reduce(Op::sum, terms, -2, dropdims, widened(terms.dtype())), terms.dtype());
+  Tensor a = *inputs[0];
+  Tensor b = *inputs[1];
+  const auto batch_of = [](const Tensor& x) { return x.shape().range(0, x.rank() - 2); };
+  const Shape batch = broadcast_shapes("matmul", batch_of(a), batch_of(b));
+  const auto matrices = [&](std::int64_t rows, std::int64_t columns) {
+    Shape shape = batch;
+    shape.push_back(rows);
+    shape.push_back(columns);
+    return shape;
+  };
+  const Shape shape = matrices(a.size(-2), b.size(-1));
+  if (shape.rank() == max_rank) {  // The terms need one more axis.
+    for (Tensor* x : {&a, &b}) {
+      *x = reshape(broadcast_to(*x, matrices(x->size(-2), x->size(-1))),
+                   {batch.product(), x->size(-2), x->size(-1)});
+    }
+  }
+  const Tensor rows = expand_dims(a, -1);
+  const Tensor total = reduce(Op::sum, rows * expand_dims(b, -3), -2, dropdims, widened(a.dtype()));
+  result[0] = reshape(astype(total, a.dtype()), shape);
 }
 
 /// 64 random bits for each element. Different `lane`s are independent.
