@@ -34,6 +34,7 @@ rt_add_test(rt_tests
   devices_test.cpp
   errors_test.cpp
   exec_test.cpp
+  handles_test.cpp
   jit_test.cpp
   ops_test.cpp
   plan_test.cpp

@@ -229,7 +229,8 @@ TEST_F(Tapes, FollowEachOutputOfAComposite) {
                                       y[0] = *x[0];
                                       y[1] = square(*x[0]);
                                       y[2] = cube(*x[0]);
-                                    }};
+                                    },
+                                    nullptr, 3};
   const auto first_and_last = [&](const Tensor& x) {
     std::array<Tensor, 3> y;
     ctx.execute({.op = Op::composite, .composite = &powers}, std::array{&x}, y);

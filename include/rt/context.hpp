@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <string_view>
 
 #include <boost/hana/count_if.hpp>
@@ -38,7 +37,7 @@ class Context;
 /// Devices, with their memory, threads and caches. Any thread may use it. Tensors, variables, tapes
 /// and jitted functions share its state, and go on working after it is destroyed.
 template <Device... Members, Placement Policy>
-class Context<Devices<Members...>, Policy> final : public AbstractContext {
+class Context<Devices<Members...>, Policy> final : public detail::ForwardingContext {
   static constexpr auto members = boost::hana::tuple_t<Members...>;
 
   /// How many members are of the same kind as `D`, whatever their allocators and back ends.
@@ -57,13 +56,6 @@ class Context<Devices<Members...>, Policy> final : public AbstractContext {
 
   [[nodiscard]] Kind kind() const override { return Kind::eager; }
 
-  // Like ops, these go to the thread's innermost tape or trace, if it has one.
-  void execute(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) override {
-    runtime().current().execute(operation, inputs, outputs);
-  }
-  Tensor read(const Variable& variable) override { return runtime().current().read(variable); }
-  void assign(const Variable& variable, const Tensor& value) override { variable.assign(value); }
-
   using AbstractContext::on;
 
   /// Sends this thread's ops to the device of the same kind as `D`.
@@ -80,7 +72,7 @@ class Context<Devices<Members...>, Policy> final : public AbstractContext {
   }
 
  private:
-  explicit Context(detail::LocalRuntime& state) : AbstractContext(state), owner_(state) {
+  explicit Context(detail::LocalRuntime& state) : ForwardingContext(state), owner_(state) {
     boost::hana::for_each(members, [&](auto member) {
       using D = typename decltype(member)::type;
       try {

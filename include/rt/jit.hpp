@@ -59,9 +59,7 @@ class TypedCall final : public Call {
   using Result = std::conditional_t<std::is_same_v<Returned, Variable>, Tensor, Returned>;
 
   explicit TypedCall(F& f, const Args&... args) : f_(f), args_(args...) {
-    // The address tells argument types apart: a generic lambda may treat 1 and 1U differently.
-    constants.push_back(std::bit_cast<std::uintptr_t>(&run));
-    (flatten(args, *this), ...);
+    flatten_all(*this, args...);
   }
 
   std::shared_ptr<const void> trace(std::span<const Tensor> new_tensors,
@@ -70,17 +68,23 @@ class TypedCall final : public Call {
     Arguments arguments = args_;
     const Tensor* tensor = new_tensors.data();
     const Variable* variable = new_variables.data();
-    for_each_leaf<Tensor>(arguments, [&](auto& leaf) { replace(leaf, *tensor++); });
-    for_each_leaf<Variable>(arguments, [&](auto& leaf) { replace(leaf, *variable++); });
-    return run(f_, arguments, outputs);
+    for_each_leaf<Tensor>(arguments, [&](Tensor& leaf) { leaf = *tensor++; });
+    for_each_leaf<Variable>(arguments, [&](Variable& leaf) { leaf = *variable++; });
+    std::shared_ptr<const void> rest = run(f_, arguments, outputs);
+    FlatArguments after;
+    std::apply([&](const auto&... copies) { flatten_all(after, copies...); }, arguments);
+    check_unchanged(after, new_tensors, new_variables);
+    return rest;
   }
 
  private:
   using Arguments = std::tuple<std::decay_t<const Args>...>;
 
-  template <class Leaf>
-  static void replace(Leaf& leaf, const Leaf& value) {
-    leaf = value;
+  template <class... Trees>
+  [[gnu::noinline]] static void flatten_all(FlatArguments& flat, const Trees&... trees) {
+    // The address tells argument types apart: a generic lambda may treat 1 and 1U differently.
+    flat.constants.push_back(std::bit_cast<std::uintptr_t>(&run));
+    (flatten(trees, flat), ...);
   }
 
   static std::shared_ptr<const void> run(F& f, Arguments& arguments, TensorList& outputs) {
@@ -102,9 +106,9 @@ class TypedCall final : public Call {
     if constexpr (std::is_same_v<Leaf, Tensor>) {
       outputs.push_back(std::move(leaf));
     } else {
-      static_assert(Text<Leaf> || std::is_trivially_copyable_v<Leaf>,
-                    "a jitted function returns tensors, text and trivially copyable values, and "
-                    "containers and tuples of those");
+      static_assert(std::is_same_v<std::remove_const_t<Leaf>, std::string> || PlainValue<Leaf>,
+                    "a jitted function returns tensors, strings and trivially copyable values with "
+                    "no pointer in them, and containers and tuples of those");
     }
   }
 

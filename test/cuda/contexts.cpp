@@ -42,7 +42,6 @@ struct Recorder : Cpu<> {
 
   using Cpu<>::Cpu;
 
-  // NOLINTNEXTLINE(clang-diagnostic-overloaded-virtual): the one that it hides is private
   std::shared_ptr<CompiledKernel> compile(const Kernel& kernel) {
     return std::make_shared<RecordedKernel>(kernel, Cpu<>::compile(kernel));
   }

@@ -17,14 +17,21 @@ enum class Lifetime : std::uint8_t { once, persistent };
 using Lifetime::persistent;
 
 /// Records the ops of the calling thread for as long as it lives, to differentiate them. It follows
-/// watched tensors and all floating variables. Tapes nest, and work inside `jit`.
+/// watched tensors and all floating variables. Tapes nest, and work inside `jit`. A tape is used
+/// and destroyed on the thread that made it.
 class Tape {
  public:
   explicit Tape(AbstractContext& context, Lifetime lifetime = Lifetime::once)
       : tape_(context.runtime().make_tape(lifetime == persistent)) {}
 
+  Tape(const Tape&) = delete;
+  Tape& operator=(const Tape&) = delete;
+
   /// Follows a floating tensor from now on.
   void watch(const Tensor& tensor) { tape_->watch(tensor); }
+
+  /// Records nothing more. Gradients of what is recorded can still be asked for.
+  void stop() { tape_->stop(); }
 
   /// The gradient of the sum of `target`; zeros for a source that it does not depend on. Ends the
   /// tape unless that is persistent.

@@ -6,6 +6,7 @@
 #include <memory_resource>
 #include <span>
 #include <string_view>
+#include <thread>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -37,10 +38,9 @@ class TapeContext final : public AbstractTape {
         std::ranges::none_of(inputs, is_followed)) {
       return;
     }
-    const Record record{operation, slots_.size(), inputs.size(), outputs.size()};
+    const std::size_t first = slots_.size();
     for (const Tensor* input : inputs) slots_.push_back({*input, id_of(&input->state())});
-    for (const Tensor& output : outputs) follow(output);
-    records_.push_back(record);
+    add_record(operation, first, outputs);
   }
 
   /// Each read is recorded as an identity op on the variable, so that their gradients add up.
@@ -48,10 +48,8 @@ class TapeContext final : public AbstractTape {
     Tensor value = parent().read(variable);
     if (!is_floating(variable.dtype())) return value;
     if (id_of(&variable.state()) == none) variables_.push_back(variable);
-    const Record record{{.op = Op::identity}, slots_.size(), 1, 1};
     slots_.push_back({value, name(&variable.state())});
-    follow(value);
-    records_.push_back(record);
+    add_record({.op = Op::identity}, slots_.size() - 1, {&value, 1});
     return value;
   }
 
@@ -61,7 +59,13 @@ class TapeContext final : public AbstractTape {
 
   void watch(const Tensor& tensor) override {
     check_open("watch", tensor);
+    runtime().note_watched(tensor);
     follow(tensor);
+  }
+
+  void stop() override {
+    check_thread("stop");
+    scope_.end();
   }
 
   std::vector<Tensor> gradient(const Tensor& target, std::span<const Source> sources) override {
@@ -71,15 +75,20 @@ class TapeContext final : public AbstractTape {
       if (source.variable == nullptr) continue;
       check_usable(source.variable->state(), runtime(), trace_);
       require_floating("gradient", source.variable->dtype());
+      // A trace must know of each variable that the function names, even one that it never reads.
+      if (trace_ != 0 && id_of(source) == none) static_cast<void>(source.variable->read());
     }
     const Tensor ones = ones_like(target);
     std::vector<Tensor> gradients = backward({&target, 1}, {&ones, 1}, sources);
     for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (gradients[i].has_value()) continue;
       const Variable* variable = sources[i].variable;
-      gradients[i] = variable == nullptr
-                         ? zeros_like(*sources[i].tensor)
-                         : filled(runtime(), variable->state().spec, 0, &variable->device());
+      if (gradients[i].has_value()) {
+        gradients[i] = unary(Op::identity, gradients[i]);  // Equal gradients get a handle each.
+      } else if (variable != nullptr) {
+        gradients[i] = filled(runtime(), variable->state().spec, 0, &variable->device());
+      } else {
+        gradients[i] = zeros_like(*sources[i].tensor);
+      }
     }
     return gradients;
   }
@@ -87,6 +96,7 @@ class TapeContext final : public AbstractTape {
  private:
   using Id = std::uint32_t;
   static constexpr Id none = 0;
+  static constexpr std::size_t no_record = SIZE_MAX;
 
   /// Holding the tensor also keeps its address, which names it, from being reused.
   struct Slot {
@@ -122,7 +132,8 @@ class TapeContext final : public AbstractTape {
   }
 
   Id name(const void* state) {
-    return ids_.try_emplace(state, static_cast<Id>(ids_.size() + 1)).first->second;
+    producers_.push_back(no_record);
+    return ids_.try_emplace(state, static_cast<Id>(producers_.size() - 1)).first->second;
   }
 
   void follow(const Tensor& tensor) {
@@ -130,7 +141,23 @@ class TapeContext final : public AbstractTape {
     if (is_floating(tensor.dtype())) slots_.back().id = name(&tensor.state());
   }
 
+  /// The op's inputs are the slots from `first` on.
+  void add_record(const Operation& operation, std::size_t first, std::span<const Tensor> outputs) {
+    const std::size_t inputs = slots_.size() - first;
+    for (const Tensor& output : outputs) follow(output);
+    records_.push_back({operation, first, inputs, outputs.size()});
+    for (const Slot& output : std::span(slots_).last(outputs.size())) {
+      if (output.id != none) producers_[output.id] = records_.size() - 1;
+    }
+  }
+
+  void check_thread(std::string_view op) const {
+    if (std::this_thread::get_id() == thread_) return;
+    fail(Code::failed_precondition, op, ": a tape works only on the thread that made it");
+  }
+
   void check_open(std::string_view op, const Tensor& tensor) const {
+    check_thread(op);
     if (has_ended_) {
       fail(Code::failed_precondition, op,
            ": this tape has already given its gradients; construct it with rt::persistent to ask "
@@ -156,14 +183,14 @@ class TapeContext final : public AbstractTape {
     }
     std::vector<Id> source_ids;
     for (const Source& source : sources) source_ids.push_back(id_of(source));
-    Pass pass = plan_pass(source_ids);
+    const std::vector<std::size_t> history = history_of(targets);
+    Pass pass = plan_pass(history, source_ids);
     Scope device(runtime(), {});
     for (std::size_t i = 0; i < targets.size(); ++i) {
       const Id id = id_of(&targets[i].state());
       if (id != none) accumulate(pass.gradients[id], seeds[i], targets[i], device);
     }
-    // A persistent tape records this pass too, after the records that it visits.
-    for (std::size_t index = records_.size(); index-- > 0;) visit(records_[index], pass, device);
+    for (std::size_t i = history.size(); i-- > 0;) visit(records_[history[i]], pass, device);
 
     std::vector<Tensor> results;
     for (std::size_t i = 0; i < sources.size(); ++i) {
@@ -175,12 +202,33 @@ class TapeContext final : public AbstractTape {
     return results;
   }
 
-  /// Marks the values that lie between a source and the end of the tape.
-  [[nodiscard]] Pass plan_pass(std::span<const Id> sources) const {
-    Pass pass{std::vector<Pass::Need>(ids_.size() + 1), std::vector<Tensor>(ids_.size() + 1)};
+  /// The records that the targets depend on, in order.
+  [[nodiscard]] std::vector<std::size_t> history_of(std::span<const Tensor> targets) const {
+    std::vector<std::size_t> history;
+    std::vector<bool> is_listed(records_.size());
+    const auto list = [&](Id id) {
+      const std::size_t record = producers_[id];
+      if (record == no_record || is_listed[record]) return;
+      is_listed[record] = true;
+      history.push_back(record);
+    };
+    for (const Tensor& target : targets) list(id_of(&target.state()));
+    for (std::size_t next = 0; next < history.size(); ++next) {  // NOLINT(*-loop-convert): it grows
+      const Record& record = records_[history[next]];
+      for (const Slot& input : std::span(&slots_[record.first], record.inputs)) list(input.id);
+    }
+    std::sort(history.begin(), history.end());
+    return history;
+  }
+
+  /// Marks the values that lie between a source and a target.
+  [[nodiscard]] Pass plan_pass(std::span<const std::size_t> history,
+                               std::span<const Id> sources) const {
+    Pass pass{std::vector<Pass::Need>(producers_.size()), std::vector<Tensor>(producers_.size())};
     for (const Id id : sources) pass.needs[id] = id == none ? Pass::unneeded : Pass::source;
     const auto is_needed = [&](const Slot& slot) { return pass.needs[slot.id] != Pass::unneeded; };
-    for (const Record& record : records_) {
+    for (const std::size_t index : history) {
+      const Record& record = records_[index];
       const std::span slots(&slots_[record.first], record.inputs + record.outputs);
       if (std::ranges::none_of(slots.first(record.inputs), is_needed)) continue;
       for (const Slot& output : slots.last(record.outputs)) {
@@ -278,11 +326,13 @@ class TapeContext final : public AbstractTape {
 
   // NOLINTEND(*-no-recursion)
 
+  std::thread::id thread_ = std::this_thread::get_id();
   std::uint64_t trace_;
   bool is_persistent_;
   bool has_ended_ = false;
   std::pmr::monotonic_buffer_resource id_memory_;
   std::pmr::unordered_map<const void*, Id> ids_{&id_memory_};
+  std::vector<std::size_t> producers_{no_record};  ///< The record that made each id.
   std::vector<Slot> slots_;
   std::vector<Record> records_;
   std::vector<Variable> variables_;

@@ -36,17 +36,17 @@ class Signature {
     for (const std::int64_t value : dims) add(static_cast<std::uint64_t>(value));
   }
 
-  void add_tensor(const Spec& spec, const AbstractDevice* device) {
-    add_dims(spec.shape, static_cast<std::uint64_t>(spec.dtype));
+  /// `alias` tells apart arguments that are one handle from those that are not.
+  void add_tensor(const Spec& spec, const AbstractDevice* device, std::size_t alias = 0) {
+    add_dims(spec.shape, alias << 8 | static_cast<std::uint64_t>(spec.dtype));
     add_address(device);
   }
 
-  /// One entry of the sparse map from argument position to variable. `slot` numbers the distinct
-  /// variables, and so shows when one is passed twice.
-  void add_variable(std::size_t position, std::size_t slot, const Spec& spec,
-                    const AbstractDevice* device) {
-    add(position << 32 | slot);
-    add_tensor(spec, device);
+  /// One entry of the sparse map from argument position to variable.
+  void add_variable(std::size_t position, const Spec& spec, const AbstractDevice* device,
+                    std::size_t alias) {
+    add(position);
+    add_tensor(spec, device, alias);
   }
 
   friend bool operator==(const Signature& a, const Signature& b) {

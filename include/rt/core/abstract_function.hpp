@@ -38,31 +38,53 @@ namespace detail {
 
 using TensorList = InlineVector<Tensor, 4>;
 
-/// One call of a jitted function, with its arguments flattened in order.
-class Call {
- public:
+/// The arguments of a jitted function, flattened in order.
+struct FlatArguments {
   struct VariableArgument {
     std::size_t position = 0;  ///< Among the tensors and variables together.
     const Variable* variable = nullptr;
   };
 
+  InlineVector<const Tensor*, 8> tensors;
+  InlineVector<VariableArgument, 2> variables;
+  /// Everything else about them: their types, lengths and constant values.
+  InlineVector<std::uint64_t, 6> constants;
+};
+
+/// One call of a jitted function.
+class Call : public FlatArguments {
+ public:
   Call() = default;
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
   /// Runs the C++ function with these in place of the tensor and variable arguments. Appends the
   /// tensors of its result to `outputs`, and returns the result without them.
-  virtual std::shared_ptr<const void> trace(std::span<const Tensor> tensors,
-                                            std::span<const Variable> variables,
+  virtual std::shared_ptr<const void> trace(std::span<const Tensor> new_tensors,
+                                            std::span<const Variable> new_variables,
                                             TensorList& outputs) const = 0;
-
-  InlineVector<const Tensor*, 8> tensors;
-  InlineVector<VariableArgument, 2> variables;
-  /// Everything else about the arguments: their types, lengths and constant values.
-  InlineVector<std::uint64_t, 6> constants;
 
  protected:
   ~Call() = default;
+
+  /// The function ran on copies, so what it did to a reference parameter would be lost.
+  [[gnu::cold]] void check_unchanged(const FlatArguments& after,
+                                     std::span<const Tensor> given_tensors,
+                                     std::span<const Variable> given_variables) const {
+    bool is_same = after.constants.size() == constants.size();
+    for (std::size_t i = 0; is_same && i < constants.size(); ++i)
+      is_same = after.constants[i] == constants[i];
+    for (std::size_t i = 0; is_same && i < tensors.size(); ++i) {
+      is_same = &after.tensors[i]->state() == &given_tensors[i].state();
+    }
+    for (std::size_t i = 0; is_same && i < variables.size(); ++i) {
+      is_same = &after.variables[i].variable->state() == &given_variables[i].state();
+    }
+    if (is_same) return;
+    fail(Code::invalid_argument,
+         "jit: the function changed an argument through a reference, which its caller would not "
+         "see; return the new value, or keep it in a Variable");
+  }
 };
 
 /// What `Jit` calls; exec/compiled_function.hpp implements it.

@@ -24,6 +24,7 @@ namespace detail {
 class AbstractTape : public AbstractContext {
  public:
   virtual void watch(const Tensor&) = 0;
+  virtual void stop() = 0;
   virtual std::vector<Tensor> gradient(const Tensor& target, std::span<const Source>) = 0;
 
  protected:

@@ -228,6 +228,7 @@ struct Composite {
   /// The gradient for one input, or an empty Tensor for zero. Without this rule, the
   /// decomposition is differentiated.
   Tensor (*gradient)(const Backward&, std::size_t input) = nullptr;
+  std::size_t outputs = 1;
 };
 
 namespace detail {

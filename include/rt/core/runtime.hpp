@@ -55,9 +55,13 @@ class Runtime {
   virtual void enter(Frame& frame) noexcept = 0;
   /// The innermost tape or trace of the calling thread, or else the eager context.
   virtual AbstractContext& current() noexcept = 0;
+  /// Passes each op to whichever context is current at the time.
+  virtual AbstractContext& forwarder() noexcept = 0;
   virtual AbstractContext& eager() noexcept = 0;
   /// The trace that the calling thread's ops end up in, or 0 if they run eagerly.
   [[nodiscard]] virtual std::uint64_t current_trace() const noexcept = 0;
+  /// Tells the current trace, if there is one, that a tape watches this tensor.
+  virtual void note_watched(const Tensor&) = 0;
   /// A name for a new trace.
   virtual std::uint64_t next_trace() noexcept = 0;
   /// The context that was current when `frame` was entered, or what has taken its place.

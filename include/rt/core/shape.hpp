@@ -44,9 +44,10 @@ class Dims {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] bool empty() const { return rank_ == 0; }
 
-  std::int64_t& operator[](int axis) { return begin()[axis]; }
-  std::int64_t operator[](int axis) const { return begin()[axis]; }
-  [[nodiscard]] std::int64_t back() const { return end()[-1]; }
+  /// A negative axis counts from the end; one that is out of range throws.
+  std::int64_t& operator[](std::int64_t axis) { return begin()[position(axis)]; }
+  std::int64_t operator[](std::int64_t axis) const { return begin()[position(axis)]; }
+  [[nodiscard]] std::int64_t back() const { return (*this)[rank_ - 1]; }
 
   std::int64_t* begin() { return values_.data(); }
   std::int64_t* end() { return begin() + rank_; }
@@ -81,7 +82,7 @@ class Dims {
   friend bool operator==(const Dims& a, const Dims& b) {
     if (a.rank_ != b.rank_) return false;
     for (int axis = 0; axis < a.rank_; ++axis) {
-      if (a[axis] != b[axis]) return false;
+      if (a.begin()[axis] != b.begin()[axis]) return false;
     }
     return true;
   }
@@ -101,6 +102,15 @@ class Dims {
       }
     }
     return static_cast<std::int64_t>(value);
+  }
+
+  [[nodiscard]] std::int64_t position(std::int64_t axis) const {
+    return axis >= 0 && axis < rank_ ? axis : position_from_end(axis);
+  }
+
+  [[nodiscard, gnu::cold, gnu::noinline]] std::int64_t position_from_end(std::int64_t axis) const {
+    if (axis >= 0 || axis < -rank_) fail(Code::out_of_range, *this, " has no axis ", axis);
+    return axis + rank_;
   }
 
   [[noreturn]] static void refuse_rank() {

@@ -222,20 +222,25 @@ inline Spec other_spec(const Operation& operation, Inputs inputs) {
 }
 
 inline bool is_well_formed(const Operation& operation, std::size_t inputs, std::size_t outputs) {
-  if (operation.op == Op::composite) return operation.composite != nullptr && outputs > 0;
+  if (const Composite* composite = operation.composite) {
+    return operation.op == Op::composite && composite->decompose != nullptr && outputs > 0 &&
+           outputs == composite->outputs;
+  }
   const Primitive& entry = primitive(operation.op);
-  return entry.family != Family::internal && operation.composite == nullptr &&
+  return entry.family != Family::internal && operation.op != Op::composite &&
          inputs == entry.arity && outputs == 1;
 }
 
 inline void check_arity(const Operation& operation, std::size_t inputs, std::size_t outputs) {
   if (is_well_formed(operation, inputs, outputs)) return;
   const Primitive& entry = primitive(operation.op);
-  if (entry.family == Family::internal || operation.op == Op::composite ||
-      operation.composite != nullptr) {
-    fail(Code::invalid_argument, operation.op,
-         ": not an op that a context executes; that is a public primitive, or a composite with its "
-         "descriptor and at least one output");
+  if (const Composite* composite = operation.composite) {
+    fail(Code::invalid_argument, composite->name,
+         ": needs Op::composite, a decomposition and places for its ", composite->outputs,
+         " outputs; got ", operation.op, " and ", outputs);
+  }
+  if (entry.family == Family::internal || operation.op == Op::composite) {
+    fail(Code::invalid_argument, operation.op, ": not an op that a context executes");
   }
   fail(Code::invalid_argument, operation.op, ": takes ", entry.arity,
        " inputs and has 1 output; got ", inputs, " and ", outputs);
@@ -255,7 +260,7 @@ inline void check_usable(std::string_view op, const TensorState& tensor, const R
   }
   fail(Code::failed_precondition, op, ": the tensor ", tensor.spec,
        " is traced, so it has no elements and exists only inside its jitted function; "
-       "return it from that function");
+       "return it from that function, and keep state in a Variable");
 }
 
 /// The same for a variable.

@@ -80,9 +80,12 @@ class Tensor {
 
   [[nodiscard]] bool has_value() const noexcept { return state_ != nullptr; }
 
-  [[nodiscard]] const Spec& spec() const { return state().spec; }
+  [[nodiscard]] const Spec& spec() const& { return state().spec; }
+  [[nodiscard]] const Shape& shape() const& { return spec().shape; }
+  // A temporary gives copies, which outlive it.
+  [[nodiscard]] Spec spec() const&& { return spec(); }
+  [[nodiscard]] Shape shape() const&& { return shape(); }
   [[nodiscard]] DType dtype() const { return spec().dtype; }
-  [[nodiscard]] const Shape& shape() const { return spec().shape; }
   [[nodiscard]] int rank() const { return shape().rank(); }
   /// The number of elements.
   [[nodiscard]] std::int64_t size() const { return state().size; }
@@ -95,15 +98,15 @@ class Tensor {
     if (is_literal()) fail(Code::failed_precondition, "a C++ number is on no device");
     return *state().device;
   }
-  /// The context that ops on this tensor go through on the calling thread.
-  [[nodiscard]] AbstractContext& context() const { return state().runtime->current(); }
+  /// Its context, for making more tensors. `kind()` says where this thread's ops are going.
+  [[nodiscard]] AbstractContext& context() const { return state().runtime->forwarder(); }
 
   /// Whether this stands for a value inside `jit`, and so has no elements to read.
   [[nodiscard]] bool is_traced() const { return state().symbol.trace != 0; }
   /// Whether this stands for a C++ number. Only gradient rules and composites meet such tensors.
   [[nodiscard]] bool is_literal() const { return state().device == nullptr; }
 
-  /// This value on another device.
+  /// This value on a device: this very tensor, if it is there already.
   [[nodiscard]] Tensor to(const AbstractDevice& device) const;
   [[nodiscard]] Tensor to(std::string_view device_name) const {
     return to(state().runtime->device(device_name));

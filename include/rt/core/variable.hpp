@@ -56,6 +56,8 @@ class Variable {
     state_->runtime->current().assign(*this, value);
   }
 
+  /// Whether there is another handle to this variable.
+  [[nodiscard]] bool is_shared() const { return state_.use_count() > 1; }
   [[nodiscard]] detail::VariableState& state() const { return *state_; }
 
  private:

@@ -69,7 +69,7 @@ class Cpu : private cpu::Resources {
   void deallocate(void* block, std::size_t bytes, Stream stream) noexcept final {
     allocator_.deallocate(block, bytes, stream);
   }
-  std::unique_ptr<cpu::Routine> compile(const cpu::Program& program) final {
+  std::unique_ptr<cpu::Routine> make_routine(const cpu::Program& program) final {
     return backend_.compile(program);
   }
   cpu::StripFunction strip_function(DType dtype, std::int64_t rows) final {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -11,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include <rt/cache/aliasing.hpp>
 #include <rt/cache/compilation_cache.hpp>
 #include <rt/cache/signature.hpp>
 #include <rt/core/abstract_function.hpp>
@@ -65,11 +67,13 @@ class CompiledFunction final : public AbstractFunction {
     std::vector<std::size_t> assigned;
     Executable executable;
 
-    [[nodiscard]] bool captures(const Variable& variable) const {
-      return std::ranges::any_of(function.variables, [&](const Variable& known) {
-        return &known.state() == &variable.state();
-      });
-    }
+    /// The states of the captured tensors and variables, sorted.
+    std::vector<const void*> captures;
+  };
+
+  struct Aliases {
+    Aliasing variables;
+    Aliasing tensors;
   };
 
   /// Inside another trace, the ops simply become part of that.
@@ -84,18 +88,29 @@ class CompiledFunction final : public AbstractFunction {
 
   /// Also lists the distinct variables that the version takes as arguments.
   ///
-  /// Variable arguments are traced through stand-ins, so that a version serves any variables of
-  /// the right specs. That cannot hold for one that the function also captures: it gets a version
-  /// of its own, in which it is just captured.
+  /// Arguments are traced through stand-ins, so that a version serves any with the same specs. That
+  /// fails for a variable that the function also captures, and for a watched tensor that is another
+  /// argument or a capture too. Such a call gets a version of its own, traced with the same
+  /// sharing.
   std::shared_ptr<const Version> find(const Call& call, VariableList& variables) {
-    std::shared_ptr<const Version> version = find(call, nullptr, variables);
-    const auto is_captured = [&](const Variable* variable) { return version->captures(*variable); };
-    if (std::ranges::none_of(variables, is_captured)) return version;
+    InlineVector<const void*, 4> states;
+    for (const Call::VariableArgument& argument : call.variables)
+      states.push_back(&argument.variable->state());
+    Aliases aliases;
+    if (!states.empty()) aliases.variables = {states, {}};
+    std::shared_ptr<const Version> general = find(call, aliases, variables);
+    if (!states.empty()) aliases.variables = {states, general->captures};
+    if (general->function.watches_inputs) {
+      states = {};
+      for (const Tensor* tensor : call.tensors) states.push_back(&tensor->state());
+      aliases.tensors = {states, general->captures};
+    }
+    if (!aliases.variables.has_captured() && !aliases.tensors.has_any()) return general;
     variables = {};
-    return find(call, version.get(), variables);
+    return find(call, aliases, variables);
   }
 
-  std::shared_ptr<const Version> find(const Call& call, const Version* general,
+  std::shared_ptr<const Version> find(const Call& call, const Aliases& aliases,
                                       VariableList& variables) {
     Signature signature;
     const auto [device, placement] = eager_.settings();
@@ -104,47 +119,64 @@ class CompiledFunction final : public AbstractFunction {
     signature.add_address(placement.may_copy);
     signature.add(call.constants.size() << 32 | call.tensors.size());
     for (const std::uint64_t word : call.constants) signature.add(word);
-    for (const Tensor* tensor : call.tensors) {
-      check_usable("jit", tensor->state(), *runtime_, 0);
-      signature.add_tensor(tensor->spec(), tensor->state().device);
+    for (std::size_t i = 0; i < call.tensors.size(); ++i) {
+      const TensorState& state = call.tensors[i]->state();
+      check_usable("jit", state, *runtime_, 0);
+      signature.add_tensor(state.spec, state.device, aliases.tensors.first(i));
+      if (aliases.tensors.first(i) == Aliasing::captured) signature.add_address(&state);
     }
-    InlineVector<std::size_t, 8> slots;
-    for (const auto [position, variable] : call.variables) {
+    for (std::size_t i = 0; i < call.variables.size(); ++i) {
+      const auto [position, variable] = call.variables[i];
       const VariableState& state = variable->state();
       check_usable(state, *runtime_, 0);
-      const bool is_captured = general != nullptr && general->captures(*variable);
-      slots.push_back(is_captured ? captured : slot_of(*variable, variables));
-      signature.add_variable(position, slots[slots.size() - 1], state.spec, state.device);
-      if (is_captured) signature.add_address(&state);
+      signature.add_variable(position, state.spec, state.device, aliases.variables.first(i));
+      if (aliases.variables.first(i) == Aliasing::captured) signature.add_address(&state);
+      if (aliases.variables.first(i) == i) variables.push_back(variable);
     }
-    return versions_.get(signature, [&] { return compile(call, variables, slots); });
+    return versions_.get(signature, [&] { return compile(call, aliases); });
   }
 
-  static std::size_t slot_of(const Variable& variable, VariableList& variables) {
-    for (std::size_t slot = 0; slot < variables.size(); ++slot) {
-      if (&variables[slot]->state() == &variable.state()) return slot;
+  static std::vector<Tensor> tensor_stand_ins(const Call& call, const Aliasing& aliasing,
+                                              GraphContext& context) {
+    std::vector<Tensor> tensors;
+    for (const Tensor* tensor : call.tensors) {
+      const std::size_t first = aliasing.first(tensors.size());
+      tensors.push_back(context.parameter(tensor->spec(), &tensor->device()));
+      tensors.back() = first == Aliasing::captured ? *tensor : tensors[first];
+      // The signature has its address, which the capture keeps from being reused.
+      if (first == Aliasing::captured) context.note_watched(*tensor);
     }
-    variables.push_back(&variable);
-    return variables.size() - 1;
+    return tensors;
+  }
+
+  static std::vector<Variable> variable_stand_ins(const Call& call, const Aliasing& aliasing,
+                                                  GraphContext& context) {
+    std::vector<Variable> variables;
+    for (const Call::VariableArgument& argument : call.variables) {
+      const std::size_t first = aliasing.first(variables.size());
+      if (first == variables.size()) {
+        variables.push_back(context.variable_parameter(argument.variable->state()));
+      } else {
+        variables.push_back(first == Aliasing::captured ? *argument.variable : variables[first]);
+      }
+    }
+    return variables;
+  }
+
+  static std::vector<const void*> captures_of(const Function& function) {
+    std::vector<const void*> states;
+    states.reserve(function.captures.size() + function.variables.size());
+    for (const Tensor& tensor : function.captures) states.push_back(&tensor.state());
+    for (const Variable& variable : function.variables) states.push_back(&variable.state());
+    std::sort(states.begin(), states.end(), std::less<>());
+    return states;
   }
 
   [[gnu::noinline]] std::shared_ptr<const Version> compile(const Call& call,
-                                                           const VariableList& distinct,
-                                                           std::span<const std::size_t> slots) {
+                                                           const Aliases& aliases) {
     GraphContext context(*runtime_);
-    std::vector<Tensor> tensors;
-    for (const Tensor* tensor : call.tensors) {
-      tensors.push_back(context.parameter(tensor->spec(), &tensor->device()));
-    }
-    std::vector<Variable> stand_ins;
-    for (const Variable* variable : distinct) {
-      stand_ins.push_back(context.variable_parameter(variable->state()));
-    }
-    std::vector<Variable> variables;
-    variables.reserve(slots.size());
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      variables.push_back(slots[i] == captured ? *call.variables[i].variable : stand_ins[slots[i]]);
-    }
+    const std::vector<Tensor> tensors = tensor_stand_ins(call, aliases.tensors, context);
+    const std::vector<Variable> variables = variable_stand_ins(call, aliases.variables, context);
     TensorList outputs;
     std::shared_ptr<const void> rest_of_result = call.trace(tensors, variables, outputs);
     Function function = std::move(context).finish(outputs);
@@ -157,12 +189,14 @@ class CompiledFunction final : public AbstractFunction {
       strides.push_back(kind == Op::capture ? function.captures[index].state().strides
                                             : dense_strides(node.spec.shape));
     }
+    std::vector<const void*> captures = captures_of(function);
     return std::make_shared<const Version>(
         Version{std::move(function),
                 std::move(rest_of_result),
                 std::move(pure.parameters),
                 std::move(pure.assigned),
-                {pure.graph, strides, eager_.runner(), eager_.workers()}});
+                {pure.graph, strides, eager_.runner(), eager_.workers()},
+                std::move(captures)});
   }
 
   void run(const Version& version, const Call& call, const VariableList& variables,
@@ -222,8 +256,6 @@ class CompiledFunction final : public AbstractFunction {
       throw;
     }
   }
-
-  static constexpr std::size_t captured = UINT32_MAX;
 
   RuntimeRef runtime_;  // First, so that the kernels go before their devices.
   EagerContext& eager_;

@@ -126,32 +126,27 @@ class EagerContext final : public AbstractContext {
     Signature signature;
     signature.add_address(operation.composite);
     signature.add_tensor({operation.dtype, operation.ints}, &device);
+    signature.add_address(operation.composite->decompose);
     signature.add(inputs.size() << 32 | outputs.size());
     for (const Tensor* input : inputs) {
       const TensorState& state = input->state();
       signature.add_tensor(state.spec, state.device);
       signature.add_dims(state.dense ? Strides{} : state.strides);
     }
-    const auto compiled = composites_.get(
-        signature, [&] { return compile_composite(operation, inputs, device, outputs.size()); });
+    const auto compiled =
+        composites_.get(signature, [&] { return compile_composite(operation, inputs, device); });
 
     InlineVector<const Tensor*, 4> arguments;
     for (const PureGraph::Binding& binding : compiled->parameters) {
       arguments.push_back(inputs[binding.index]);
     }
-    TensorList results(outputs.size());
-    compiled->executable.run(arguments, results);
-    // A tape tells tensors apart by their handles, so each result needs a new one.
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const bool is_shared = results[i].state().references > 1;
-      outputs[i] = is_shared ? runner_.tensors().alias(results[i]) : std::move(results[i]);
-    }
+    compiled->executable.run(arguments, outputs);
   }
 
   [[gnu::noinline]] std::shared_ptr<const CompiledComposite> compile_composite(
-      const Operation& operation, Inputs inputs, const Target& device, std::size_t outputs) {
+      const Operation& operation, Inputs inputs, const Target& device) {
     const PureGraph pure =
-        Simplifier::run(GraphContext::decompose(runtime(), operation, inputs, outputs, device));
+        Simplifier::run(GraphContext::decompose(runtime(), operation, inputs, device));
     std::vector<Strides> strides;
     strides.reserve(pure.parameters.size());
     for (const PureGraph::Binding& binding : pure.parameters) {

@@ -23,7 +23,7 @@ class Executable {
   /// `strides` has those of each parameter.
   Executable(const Graph& graph, std::span<const Strides> strides, OpRunner& runner,
              Workers& workers)
-      : workers_(workers) {
+      : workers_(workers), tensors_(runner.tensors()) {
     std::vector<std::size_t> value_of(graph.nodes.size());
     for (NodeId id = 0; id < graph.nodes.size(); ++id) {
       if (graph[id].op() == Op::parameter) value_of[id] = graph[id].payload;
@@ -59,13 +59,14 @@ class Executable {
     dataflow_.emplace(strides.size(), std::move(nodes), results);
   }
 
-  /// A function that is just one cluster is called directly.
+  /// Each result is a new handle, because that is how a tape tells tensors apart. A function that
+  /// is just one cluster is called directly.
   void run(Inputs arguments, std::span<Tensor> results) const {
     if (!dataflow_) return clusters_.front()->run(arguments, results);
     EntryVector entries;
     for (const Tensor* argument : arguments) entries.push_back(Entry::constant(*argument));
     EntryVector outputs = dataflow_->run(entries, workers_);
-    for (std::size_t i = 0; i < results.size(); ++i) results[i] = outputs[i].take();
+    for (std::size_t i = 0; i < results.size(); ++i) results[i] = tensors_.alias(outputs[i].get());
   }
 
   [[nodiscard]] PlanSummary summary() const {
@@ -114,6 +115,7 @@ class Executable {
   }
 
   Workers& workers_;
+  TensorFactory& tensors_;
   std::vector<std::unique_ptr<Cluster>> clusters_;
   std::vector<std::string> transfers_;  ///< A line for each part; empty for a cluster.
   std::optional<Dataflow> dataflow_;

@@ -14,6 +14,7 @@
 #include <rt/exec/compiled_function.hpp>
 #include <rt/exec/device_set.hpp>
 #include <rt/exec/eager_context.hpp>
+#include <rt/exec/forwarding_context.hpp>
 #include <rt/exec/thread_pool.hpp>
 #include <rt/exec/thread_state.hpp>
 #include <rt/ops/composites.hpp>
@@ -41,17 +42,20 @@ class LocalRuntime final : public Runtime {
   }
 
   AbstractContext& current() noexcept override { return context_from(this_thread.top); }
+  AbstractContext& forwarder() noexcept override { return forwarder_; }
   AbstractContext& eager() noexcept override { return eager_; }
   AbstractContext& beneath(const Frame& frame) noexcept override {
     return context_from(frame.below);
   }
 
   [[nodiscard]] std::uint64_t current_trace() const noexcept override {
-    const Frame* frame = find_frame(this_thread.top, *this, [](const Frame& candidate) {
-      return candidate.context != nullptr &&
-             candidate.context->kind() != AbstractContext::Kind::tape;
-    });
+    const Frame* frame = beneath_tapes();
     return frame != nullptr ? frame->trace : 0;
+  }
+  void note_watched(const Tensor& tensor) override {
+    // NOLINTNEXTLINE(*-static-cast-downcast): only a graph context has a trace
+    if (current_trace() != 0)
+      static_cast<GraphContext*>(beneath_tapes()->context)->note_watched(tensor);
   }
   std::uint64_t next_trace() noexcept override { return ++traces_; }
 
@@ -108,6 +112,12 @@ class LocalRuntime final : public Runtime {
 
   TensorFactory& tensors() { return eager_.runner().tensors(); }
 
+  [[nodiscard]] const Frame* beneath_tapes() const {
+    return find_frame(this_thread.top, *this, [](const Frame& frame) {
+      return frame.context != nullptr && frame.context->kind() != AbstractContext::Kind::tape;
+    });
+  }
+
   AbstractContext& context_from(const Frame* top) {
     const Frame* frame =
         find_frame(top, *this, [](const Frame& candidate) { return candidate.context != nullptr; });
@@ -117,6 +127,7 @@ class LocalRuntime final : public Runtime {
   ThreadPool pool_;
   DeviceSet devices_;
   EagerContext eager_;
+  ForwardingContext forwarder_{*this};
   alignas(64) std::atomic<std::size_t> holders_ = 0;
   std::atomic<std::uint64_t> traces_ = 0;
 };

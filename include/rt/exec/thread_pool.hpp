@@ -6,9 +6,9 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -84,12 +84,12 @@ class ThreadPool final : public Workers {
   }
 
   void start() {
-    crew_ = std::make_unique<Crew>();
     try {
+      crew_ = std::make_unique<Crew>();
       for (std::size_t worker = 1; worker < size(); ++worker) {
         crew_->threads.emplace_back([this, worker] { serve(worker); });
       }
-    } catch (const std::system_error&) {  // NOLINT(*-empty-catch): the others take its share
+    } catch (const std::exception&) {  // NOLINT(*-empty-catch): the others take its share
     }
   }
 

@@ -55,6 +55,8 @@ struct Function {
   std::vector<Variable> variables;
   std::size_t variable_arguments = 0;
   std::size_t draws = 0;
+  /// Whether a tape watched a tensor argument or a capture, and so can tell if two are one handle.
+  bool watches_inputs = false;
 
   [[nodiscard]] bool is_local(std::size_t variable) const {
     return variable >= variable_arguments && variables[variable].state().trace != 0;

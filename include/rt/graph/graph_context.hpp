@@ -42,10 +42,23 @@ class GraphContext final : public AbstractContext {
     return stand_in;
   }
 
+  /// Makes `tensor` a capture of the function, unless it is traced, and notes that the function's
+  /// gradients depend on which handle it is.
+  void note_watched(const Tensor& tensor) {
+    const Op source = graph()[node_of("watch", tensor)].op();
+    if (source == Op::parameter || source == Op::capture) function_.watches_inputs = true;
+  }
+
   Function finish(std::span<const Tensor> outputs) && {
     for (const Tensor& output : outputs) {
       if (output.is_literal()) fail(Code::invalid_argument, "a function returned a bare number");
       function_.graph.outputs.push_back(node_of("jit", output));
+    }
+    for (std::size_t slot = 0; slot < function_.variables.size(); ++slot) {
+      if (!function_.is_local(slot) || !function_.variables[slot].is_shared()) continue;
+      fail(Code::failed_precondition, "jit: the variable ", function_.variables[slot].state().spec,
+           " was made inside the function and outlives it, so each call would start it afresh; "
+           "make it before the call");
     }
     scope_.end();
     return std::move(function_);
@@ -55,7 +68,7 @@ class GraphContext final : public AbstractContext {
 
   /// The decomposition of a composite that runs on `device`, for inputs like these.
   static Graph decompose(Runtime& owner, const Operation& operation, Inputs inputs,
-                         std::size_t output_count, const AbstractDevice& device) {
+                         const AbstractDevice& device) {
     GraphContext context(owner, &device);
     std::vector<Tensor> parameters;
     std::vector<const Tensor*> borrowed;
@@ -65,7 +78,7 @@ class GraphContext final : public AbstractContext {
           context.parameter(input->spec(), input->is_literal() ? nullptr : &device));
       borrowed.push_back(&parameters.back());
     }
-    std::vector<Tensor> outputs(output_count);
+    std::vector<Tensor> outputs(operation.composite->outputs);
     operation.composite->decompose(operation, borrowed, outputs);
     Function body = std::move(context).finish(outputs);
     if (!body.captures.empty() || !body.variables.empty() || body.draws != 0) {
@@ -112,8 +125,8 @@ class GraphContext final : public AbstractContext {
 
  private:
   void add_composite(Node node, Inputs inputs, std::span<Tensor> outputs) {
-    const auto body = std::make_shared<const Graph>(
-        decompose(runtime(), node.operation, inputs, outputs.size(), *node.device()));
+    const auto body =
+        std::make_shared<const Graph>(decompose(runtime(), node.operation, inputs, *node.device()));
     node.body = body;
     node.spec = (*body)[body->outputs[0]].spec;
     const NodeId id = graph().add(std::move(node));

@@ -22,6 +22,11 @@ inline void replay(const Function& function, AbstractContext& context, Inputs ar
     const std::optional<Variable>& local = locals[slot];
     return local ? *local : *variables[slot];
   };
+  std::vector<std::size_t> uses(values.size());
+  for (const NodeId output : graph.outputs) ++uses[output];
+  for (const Node& node : graph.nodes) {
+    for (const NodeId input : node.inputs) ++uses[input];
+  }
   for (NodeId id = 0; id < values.size(); ++id) {
     const Node& node = graph[id];
     const std::size_t index = node.payload;
@@ -44,6 +49,10 @@ inline void replay(const Function& function, AbstractContext& context, Inputs ar
         context.execute(node.operation, inputs,
                         {&values[id], node.body ? node.body->outputs.size() : 1});
     }
+    for (const NodeId input : node.inputs) {
+      if (--uses[input] == 0) values[input] = {};
+    }
+    if (uses[id] == 0) values[id] = {};
   }
   for (const NodeId output : graph.outputs) outputs.push_back(values[output]);
 }

@@ -24,11 +24,11 @@ inline Tensor reshape(const Tensor& x, const Shape& shape) {
     }
     target[axis] = x.size() / known;
   }
-  return target == x.shape() ? x : apply_op({.op = Op::reshape, .ints = target}, x);
+  return apply_op({.op = Op::reshape, .ints = target}, x);
 }
 
 inline Tensor broadcast_to(const Tensor& x, const Shape& shape) {
-  return shape == x.shape() ? x : apply_op({.op = Op::broadcast_to, .ints = shape}, x);
+  return apply_op({.op = Op::broadcast_to, .ints = shape}, x);
 }
 
 /// Axis `i` of the result is axis `axes[i]` of `x`.

@@ -11,7 +11,7 @@
 namespace rt {
 
 /// `x` converted to `dtype`. Floats round to nearest, and saturate into integers with NaN as 0;
-/// integers wrap.
+/// integers wrap. If it has that dtype already, the result is `x` itself.
 inline Tensor astype(const Tensor& x, DType dtype) {
   return x.dtype() == dtype ? x : apply_op({.op = Op::cast, .dtype = dtype}, x);
 }

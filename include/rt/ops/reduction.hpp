@@ -19,6 +19,7 @@ using enum Reduced;
 class Over {
  public:
   Over() = default;
+  Over(bool keepdims) = delete;  // NOLINT(*-explicit-*): write {}, rt::keepdims
   Over(const Axes& axes) : axes_(axes), is_all_(false) {}  // NOLINT(*-explicit-*)
   template <std::integral... Rest>
   Over(std::integral auto first, Rest... rest)  // NOLINT(*-explicit-*)

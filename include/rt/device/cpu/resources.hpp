@@ -21,7 +21,7 @@ class Resources {
 
   virtual void* allocate(std::size_t bytes, Stream) = 0;
   virtual void deallocate(void* block, std::size_t bytes, Stream) noexcept = 0;
-  virtual std::unique_ptr<Routine> compile(const Program&) = 0;
+  virtual std::unique_ptr<Routine> make_routine(const Program&) = 0;
   virtual StripFunction strip_function(DType, std::int64_t rows) = 0;
 
   [[nodiscard]] Workers& workers() const { return workers_; }

@@ -167,7 +167,7 @@ class TiledKernel final : public CompiledKernel {
       strides[i] = static_cast<Stride>(key >> 2 * i & 3);
     const Program program =
         Scheduler::run((key & accumulates) != 0 ? as_accumulation(kernel_) : kernel_, strides);
-    std::unique_ptr<Routine> routine = resources_.compile(program);
+    std::unique_ptr<Routine> routine = resources_.make_routine(program);
     const std::size_t scratch = whole_cache_lines(routine->scratch_bytes());
     return {std::move(routine), program.streams.size(), scratch};
   }
