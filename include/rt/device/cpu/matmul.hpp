@@ -25,16 +25,18 @@ class BlockedProduct {
     const double work = static_cast<double>(batch * product.n * std::max(product.m, strip_rows)) *
                         static_cast<double>(product.k);
     is_parallel_ = work >= parallel_work;
-    // Splitting columns comes first, because tasks that split rows pack the same block each.
+
     const std::int64_t threads =
         is_parallel_ ? static_cast<std::int64_t>(resources.workers().size()) : 1;
     const std::int64_t wanted = divide_up(threads, batch);
     const std::int64_t panels = divide_up(product.n, width);
     const std::int64_t strips = divide_up(product.m, strip_rows);
     const std::int64_t needed = divide_up(panels, block_bytes / (depth_ * panel_bytes));
-    const bool is_narrow = panels < 4 * wanted && strips > panels;
-    column_blocks_ = is_narrow ? needed : std::min(panels, divide_up(needed, wanted) * wanted);
-    row_blocks_ = std::min(strips, divide_up(wanted, column_blocks_));
+    // Threads that split the rows each pack all of `b`, which a tall product repays: they then
+    // write whole rows, as the next op will read them.
+    const bool is_tall = product.m >= std::min(2 * product.n, tall_share * wanted);
+    column_blocks_ = is_tall ? needed : std::min(panels, divide_up(needed, wanted) * wanted);
+    row_blocks_ = std::min(strips, is_tall ? wanted : divide_up(wanted, column_blocks_));
   }
 
   void run(const T* a, const T* b, T* c) {
@@ -65,6 +67,7 @@ class BlockedProduct {
   static constexpr std::int64_t width = panel_width<T>;
   static constexpr std::int64_t deepest_block = 256;
   static constexpr std::int64_t packed_rows = 3 * strip_rows;  ///< More than a cache line of `a`.
+  static constexpr std::int64_t tall_share = 96;  ///< The rows over which packing hardly shows.
   static constexpr std::int64_t block_bytes = std::int64_t{128} << 10;
   /// The multiply-adds from which more threads save more than they take.
   static constexpr double parallel_work = 250'000;

@@ -37,10 +37,14 @@ template <class T>
 void pack_panels(const T* b, const Matmul::Operand& strides, std::int64_t depth,
                  std::int64_t columns, T* packed) {
   constexpr std::int64_t width = panel_width<T>;
+  constexpr std::int64_t rows_ahead = 8;
   const std::int64_t contiguous = strides.column_stride == 1 ? columns / width * width : 0;
   for (std::int64_t k = 0; k < depth && contiguous > 0; ++k) {
     for (std::int64_t j = 0; j < contiguous; j += width) {
-      std::memcpy(packed + j * depth + k * width, b + k * strides.row_stride + j, panel_bytes);
+      const T* source = b + k * strides.row_stride + j;
+      // Rows are too short and far apart for the processor to foresee.
+      if (k + rows_ahead < depth) __builtin_prefetch(source + rows_ahead * strides.row_stride);
+      std::memcpy(packed + j * depth + k * width, source, panel_bytes);
     }
   }
   for (std::int64_t j = contiguous; j < columns; j += width) {

@@ -33,6 +33,7 @@ struct Program {
     bool is_loop;
   };
 
+  std::size_t parameters = 0;  ///< The streams after these are scratch rows.
   std::vector<Stream> streams;
   std::vector<Instruction> code;
   std::vector<Section> sections;
@@ -60,6 +61,7 @@ class Scheduler {
  public:
   static Program run(const Kernel& kernel, std::span<const Stride> strides) {
     Scheduler pass(kernel);
+    pass.program_.parameters = strides.size();
     for (std::size_t i = 0; i < strides.size(); ++i) {
       pass.program_.streams.push_back({kernel.parameters[i].dtype, strides[i]});
     }

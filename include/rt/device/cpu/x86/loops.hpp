@@ -111,11 +111,33 @@ class LoopWriter {
     a_.cmp(a_.rsi, a_.rcx);
     a_.jg(done);
     a_.L(next);
+    if (copies > 1 && &loop == longest_loop()) prefetch(columns);
     write_body(loop, copies, false);
     a_.add(a_.rsi, columns);
     a_.cmp(a_.rsi, a_.rcx);
     a_.jle(next);
     a_.L(done);
+  }
+
+  [[nodiscard]] const Program::Section* longest_loop() const {
+    const auto length = [](const Program::Section& section) {
+      return section.is_loop ? section.end - section.begin : 0;
+    };
+    return &*std::ranges::max_element(program_.sections, {}, length);
+  }
+
+  /// Lets memory work while the longest loop computes: it asks for the next row of what the other
+  /// loops read, and for the lines that are about to be written.
+  void prefetch(std::uint32_t columns) {
+    const bool has_passes =
+        std::ranges::count(program_.sections, true, &Program::Section::is_loop) > 1;
+    std::vector<bool> is_done(program_.parameters);
+    for (const Instruction& step : code_) {
+      const bool is_wanted = step.op == Op::store || (step.op == Op::load && has_passes);
+      if (!is_wanted || step.parameter >= is_done.size() || is_done[step.parameter]) continue;
+      is_done[step.parameter] = true;
+      streams_.prefetch(step, columns);
+    }
   }
 
   [[gnu::noinline]] void write_body(const Program::Section& section, std::size_t copies,
@@ -126,10 +148,12 @@ class LoopWriter {
         registers_.set_home(id, a_.splat(lane_bits(step), lane_bytes(step.dtype)));
         continue;
       }
+      if (copies > 1) registers_.share_operands(id);
       for (std::size_t copy = 0; copy < copies; ++copy) {
         registers_.begin(id, copy);
         write_step(id, {copy, is_tail}, registers_.last_use(id) >= section.end);
       }
+      registers_.unshare(id);
     }
   }
 

@@ -97,10 +97,34 @@ class Registers {
   }
   void unpin(const Xbyak::Xmm& reg) { at(reg.getIdx()) = {}; }
 
-  [[nodiscard]] bool is_in_register(std::uint32_t id) const { return copy_of(id).reg >= 0; }
+  /// If registers are to spare, loads the values that instruction `id` reads from their homes, once
+  /// for all of its copies. `unshare` ends that.
+  void share_operands(std::uint32_t id) {
+    constexpr std::ptrdiff_t kept_free = 1;
+    for (const std::uint32_t arg : code_[id].inputs()) {
+      Value& value = values_[arg];
+      const auto is_free = [](const Register& each) { return !each.is_full && !each.is_pinned; };
+      if (!value.home || value.shared >= 0 ||
+          std::ranges::count_if(registers_, is_free) <= kept_free)
+        continue;
+      const Xbyak::Xmm reg = pin(code_[arg].dtype);
+      asm_.vmovaps(reg, *value.home);
+      value.shared = reg.getIdx();
+    }
+  }
+
+  void unshare(std::uint32_t id) {
+    for (const std::uint32_t arg : code_[id].inputs()) {
+      if (values_[arg].shared >= 0) at(std::exchange(values_[arg].shared, -1)) = {};
+    }
+  }
+
+  [[nodiscard]] bool is_in_register(std::uint32_t id) const {
+    return copy_of(id).reg >= 0 || values_[id].shared >= 0;
+  }
   /// Whether the current instruction may overwrite the value's register.
   [[nodiscard]] bool is_expendable(std::uint32_t id) const {
-    return is_in_register(id) && dies(id);
+    return copy_of(id).reg >= 0 && dies(id);
   }
 
   [[gnu::noinline]] Location locate(std::uint32_t id) {
@@ -109,6 +133,7 @@ class Registers {
       at(value.reg).is_locked = true;
       return {sized(value.reg, code_[id].dtype), {}};
     }
+    if (values_[id].shared >= 0) return {sized(values_[id].shared, code_[id].dtype), {}};
     if (value.slot) return {Xbyak::Xmm(), asm_.ptr[slot_address(*value.slot)]};
     return {Xbyak::Xmm(), values_[id].home};
   }
@@ -132,6 +157,7 @@ class Registers {
 
   struct Value {
     std::optional<Xbyak::Address> home;
+    int shared = -1;  ///< A register that holds the home's value for now.
     std::array<Copy, max_copies> copies;
   };
 

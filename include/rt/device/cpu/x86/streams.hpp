@@ -97,6 +97,21 @@ class Streams {
     return out;
   }
 
+  /// Asks for `columns` elements: of the next row for a load, and further along for a store.
+  [[gnu::cold]] void prefetch(const Instruction& step, std::size_t columns) {
+    constexpr std::size_t line = 64;
+    constexpr std::size_t lead = 1024;
+    const auto [stored, stride] = streams_[step.parameter];
+    if (stride != Stride::one) return;
+    const Xbyak::RegExp first = address(step, {});
+    if (step.op == Op::load) a_.add(a_.rax, field(step.parameter, offsetof(Cursor, row_step)));
+    for (std::size_t offset = 0; offset < columns * static_cast<std::size_t>(size_of(stored));
+         offset += line) {
+      step.op == Op::load ? a_.prefetcht0(a_.ptr[first + offset])
+                          : a_.prefetchw(a_.ptr[first + lead + offset]);
+    }
+  }
+
   /// The first lane of `source` in every lane.
   void spread(DType dtype, const Xmm& out, const Xbyak::Operand& source) {
     lane_bytes(dtype) == 8 ? a_.vpbroadcastq(out, source) : a_.vpbroadcastd(out, source);
