@@ -1,12 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <span>
-#include <utility>
 
 #include <rt/core/inline_vector.hpp>
 
@@ -22,16 +20,17 @@ class Aliasing {
   /// `captures` is sorted.
   Aliasing(std::span<const void* const> handles, std::span<const void* const> captures)
       : firsts_(handles.size()) {
-    InlineVector<std::pair<std::uintptr_t, std::size_t>, 4> sorted;
-    for (const void* handle : handles)
-      sorted.push_back({std::bit_cast<std::uintptr_t>(handle), sorted.size()});
-    std::sort(sorted.begin(), sorted.end());
-    for (std::size_t i = 0; i < sorted.size(); ++i) {
-      const auto [address, index] = sorted[i];
-      const bool repeats = i > 0 && sorted[i - 1].first == address;
-      firsts_[index] = repeats ? firsts_[sorted[i - 1].second] : index;
-      if (std::binary_search(captures.begin(), captures.end(), handles[index], std::less<>()))
-        firsts_[index] = captured;
+    const std::less<> precedes;
+    InlineVector<std::size_t, 4> order;
+    while (order.size() < handles.size()) order.push_back(order.size());
+    std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
+      return handles[a] != handles[b] ? precedes(handles[a], handles[b]) : a < b;
+    });
+    for (std::size_t i = 0; i < order.size(); ++i) {
+      const std::size_t index = order[i];
+      const bool repeats = i > 0 && handles[order[i - 1]] == handles[index];
+      firsts_[index] = repeats ? firsts_[order[i - 1]] : index;
+      if (std::binary_search(captures.begin(), captures.end(), handles[index], precedes)) firsts_[index] = captured;
     }
   }
 

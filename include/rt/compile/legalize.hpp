@@ -174,7 +174,7 @@ inline Value legalize(Pending& pending, DType from) {
 /// - A cast is one of: int32 or uint32 to int64; int64 to int32; float32 to float64 and back;
 /// int32,
 ///   int64 or uint64 to a float; a float that is known to be in range to one of those three.
-inline Kernel legalize(const Kernel& kernel) {
+[[gnu::cold]] inline Kernel legalize(const Kernel& kernel) {
   Kernel result = rewrite(kernel, [&](Pending& pending, std::size_t id) {
     const Instruction& step = kernel.code[id];
     return legal::legalize(pending, kernel.code[step.args[0]].dtype);

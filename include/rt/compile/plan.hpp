@@ -66,7 +66,7 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
 }
 
 /// Compiles a cluster whose parameters have these strides, for no device in particular.
-inline Plan make_plan(const Graph& cluster, std::span<const Strides> strides) {
+[[gnu::cold]] inline Plan make_plan(const Graph& cluster, std::span<const Strides> strides) {
   const std::vector<Task> tasks = ViewFolder::run(cluster, strides);
   Plan plan{strides.size(), {}, make_steps(tasks)};
   for (const NodeId output : cluster.outputs) plan.outputs.push_back(cluster[output].spec);
@@ -75,7 +75,7 @@ inline Plan make_plan(const Graph& cluster, std::span<const Strides> strides) {
 }
 
 /// A step as in `rows[64, 10] max subtract exp sum divide: in0 -> out0`.
-inline std::string describe(const Step& step, const Plan& plan) {
+[[gnu::cold]] inline std::string describe(const Step& step, const Plan& plan) {
   std::string text;
   if (const std::optional<Matmul>& product = step.product) {
     text = join("matmul", product->batch.empty() ? "" : to_string(product->batch),

@@ -30,7 +30,7 @@ inline ir::Value emit_primitive(Op op, DType result, const std::array<ir::Value,
 
 /// The kernel of one primitive. Its parameters are the inputs in order, and then the output;
 /// scatter_add takes (indices, updates, target), and iota one counter.
-inline Kernel make_kernel(const SingleOp& single) {
+[[gnu::cold]] inline Kernel make_kernel(const SingleOp& single) {
   using Role = Kernel::Role;
   const Op op = single.op;
   const Kernel::Kind kind = op == Op::scatter_add ? Kernel::Kind::scatter : Kernel::Kind::map;

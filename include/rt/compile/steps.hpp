@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -44,7 +43,8 @@ class GroupWriter {
     std::array<ir::Value, 3> args{};
     for (std::size_t i = 0; i < task.inputs.size(); ++i)
       args.at(i) = value_of(task.inputs[i], task);
-    const ir::Value value = values_[id] = emit_primitive(task.op(), task.spec.dtype, args);
+    const ir::Value value = emit_primitive(task.op(), task.spec.dtype, args);
+known_.push_back({{id, {}}, value, true});
     if (!is_stored) return;
     builder_.write(value);
     bind({id, over_domain(Layout::dense(task.spec.shape), task.domain())});
@@ -57,21 +57,27 @@ class GroupWriter {
   }
 
  private:
+  /// A task of the group, or one view of a task outside it.
+  struct Known {
+    View view;
+    ir::Value value;
+    bool is_computed = false;
+  };
+
   ir::Value value_of(const View& input, const Task& reader) {
     using Role = Kernel::Role;
     const Task& source = tasks_[input.task];
     if (source.op() == Op::constant)
       return builder_.constant_bits(source.spec.dtype, source.payload);
-    if (const auto member = values_.find(input.task); member != values_.end())
-      return member->second;
     const View load{input.task, over_domain(input.layout, reader.domain())};
-    for (const auto& [known, value] : loads_) {
-      if (known == load) return value;
+    for (const Known& known : known_) {
+      if (known.is_computed ? known.view.task == load.task : known.view == load) return known.value;
     }
     bind(load);
     Role role = source.is_literal() ? Role::literal : Role::input;
     if (source.op() == Op::iota) role = Role::counter;
-    return loads_.emplace_back(load, builder_.read(source.spec.dtype, role)).second;
+    known_.push_back({load, builder_.read(source.spec.dtype, role), false});
+return known_.back().value;
   }
 
   /// A value with one element a row lacks the last axis, and so gets stride 0 along it.
@@ -85,8 +91,7 @@ class GroupWriter {
   std::span<const Task> tasks_;
   ir::Builder builder_;
   Step step_;
-  std::unordered_map<TaskId, ir::Value> values_;
-  std::vector<std::pair<View, ir::Value>> loads_;
+  std::vector<Known> known_;
 };
 
 inline Step fused_step(std::span<const Task> tasks, Group group, std::span<const char> is_stored) {

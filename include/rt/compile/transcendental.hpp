@@ -102,7 +102,7 @@ inline Value sin_float32(Value x) {
 inline Value cos_float32(Value x) { return sine_of_turns(0.25 - unary(Op::abs, turns(x))); }
 
 /// Replaces exp, log, tanh, sin and cos of float32 in a legal kernel.
-inline Kernel expand_transcendentals(const Kernel& kernel) {
+[[gnu::cold]] inline Kernel expand_transcendentals(const Kernel& kernel) {
   return rewrite(kernel, [](Pending& pending, std::size_t /*id*/) {
     const Value x = pending.args[0];
     switch (pending.step.dtype == float32 ? pending.step.op : Op::copy) {

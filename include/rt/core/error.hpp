@@ -95,7 +95,7 @@ std::string join(const Parts&... parts) {
 
 /// Throws an Error whose message joins the parts: strings, numbers and anything with a `to_string`.
 template <class... Parts>
-[[noreturn, gnu::cold]] void fail(Code code, const Parts&... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(Code code, const Parts&... parts) {
   detail::throw_error(code, {parts...});
 }
 

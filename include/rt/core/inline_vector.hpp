@@ -3,7 +3,6 @@
 #include <array>
 #include <cstddef>
 #include <utility>
-#include <vector>
 
 namespace rt {
 
@@ -14,13 +13,35 @@ class InlineVector {
   using value_type = T;
 
   InlineVector() = default;
-  explicit InlineVector(std::size_t size) : spilled_(size > N ? size : 0), size_(size) {}
+  explicit InlineVector(std::size_t size) {
+    if (size > N) grow(size);
+    size_ = size;
+  }
+
+  InlineVector(const InlineVector& other) : InlineVector(other.size_) {
+    for (std::size_t i = 0; i < size_; ++i) data()[i] = other[i];
+  }
+  InlineVector(InlineVector&& other) noexcept { *this = std::move(other); }
+
+  InlineVector& operator=(const InlineVector& other) {
+    if (this != &other) *this = InlineVector(other);
+    return *this;
+  }
+  InlineVector& operator=(InlineVector&& other) noexcept {
+    local_ = std::move(other.local_);
+    delete[] std::exchange(spilled_, std::exchange(other.spilled_, nullptr));
+    capacity_ = std::exchange(other.capacity_, N);
+    size_ = std::exchange(other.size_, 0);
+    return *this;
+  }
+
+  ~InlineVector() { delete[] spilled_; }
 
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
 
-  T* data() { return size_ <= N ? local_.data() : spilled_.data(); }
-  [[nodiscard]] const T* data() const { return size_ <= N ? local_.data() : spilled_.data(); }
+  T* data() { return spilled_ != nullptr ? spilled_ : local_.data(); }
+  [[nodiscard]] const T* data() const { return spilled_ != nullptr ? spilled_ : local_.data(); }
   T* begin() { return data(); }
   T* end() { return data() + size_; }
   [[nodiscard]] const T* begin() const { return data(); }
@@ -29,26 +50,21 @@ class InlineVector {
   const T& operator[](std::size_t index) const { return data()[index]; }
 
   void push_back(T value) {
-    if (size_ < N) {
-      local_.data()[size_] = std::move(value);
-    } else {
-      spill(std::move(value));
-    }
-    ++size_;
+    if (size_ == capacity_) grow(2 * size_);
+    data()[size_++] = std::move(value);
   }
 
  private:
-  [[gnu::noinline, gnu::cold]] void spill(T value) {
-    if (size_ >= spilled_.size()) {
-      std::vector<T> larger(2 * size_);
-      for (std::size_t i = 0; i < size_; ++i) larger[i] = std::move(data()[i]);
-      spilled_.swap(larger);
-    }
-    spilled_[size_] = std::move(value);
+  [[gnu::noinline, gnu::cold]] void grow(std::size_t capacity) {
+    T* larger = new T[capacity]{};
+    for (std::size_t i = 0; i < size_; ++i) larger[i] = std::move(data()[i]);
+    delete[] std::exchange(spilled_, larger);
+    capacity_ = capacity;
   }
 
   std::array<T, N> local_{};
-  std::vector<T> spilled_;
+  T* spilled_ = nullptr;  // Not a std::vector, which would be instantiated again for every `T`.
+  std::size_t capacity_ = N;
   std::size_t size_ = 0;
 };
 

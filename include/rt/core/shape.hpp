@@ -113,7 +113,7 @@ class Dims {
     return axis + rank_;
   }
 
-  [[noreturn]] static void refuse_rank() {
+  [[noreturn, gnu::cold]] static void refuse_rank() {
     fail(Code::invalid_argument, "a tensor has at most ", int{max_rank}, " dimensions");
   }
 

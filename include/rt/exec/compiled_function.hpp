@@ -44,12 +44,12 @@ class CompiledFunction final : public AbstractFunction {
     return version->rest_of_result;
   }
 
-  std::string graph(const Call& call) override {
+  [[gnu::cold]] std::string graph(const Call& call) override {
     VariableList variables;
     return to_string(find(call, variables)->function.graph);
   }
 
-  PlanSummary plan(const Call& call) override {
+  [[gnu::cold]] PlanSummary plan(const Call& call) override {
     VariableList variables;
     return find(call, variables)->executable.summary();
   }
@@ -77,7 +77,7 @@ class CompiledFunction final : public AbstractFunction {
   };
 
   /// Inside another trace, the ops simply become part of that.
-  static std::shared_ptr<const void> call_inline(const Call& call, TensorList& outputs) {
+  [[gnu::cold]] static std::shared_ptr<const void> call_inline(const Call& call, TensorList& outputs) {
     std::vector<Tensor> tensors;
     std::vector<Variable> variables;
     for (const Tensor* tensor : call.tensors) tensors.push_back(*tensor);
@@ -245,7 +245,7 @@ class CompiledFunction final : public AbstractFunction {
   }
 
   /// A tape must see each op, so the traced ones run eagerly. A failure undoes their assignments.
-  void run_on_tape(const Version& version, const Call& call, const VariableList& variables,
+  [[gnu::cold]] void run_on_tape(const Version& version, const Call& call, const VariableList& variables,
                    TensorList& outputs) {
     TensorList before;
     for (const std::size_t slot : version.assigned) before.push_back(eager_.read(*variables[slot]));

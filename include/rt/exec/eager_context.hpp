@@ -76,7 +76,7 @@ class EagerContext final : public AbstractContext {
   };
 
   template <std::size_t Arity>
-  [[gnu::flatten]] bool run_flat(const Operation& operation, Inputs inputs, Tensor& output) {
+  bool run_flat(const Operation& operation, Inputs inputs, Tensor& output) {
     std::array<const TensorState*, Arity> states{};
 #pragma GCC unroll 3
     for (std::size_t i = 0; i < Arity; ++i) {

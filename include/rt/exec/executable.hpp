@@ -21,7 +21,7 @@ namespace rt::detail {
 class Executable {
  public:
   /// `strides` has those of each parameter.
-  Executable(const Graph& graph, std::span<const Strides> strides, OpRunner& runner,
+  [[gnu::cold]] Executable(const Graph& graph, std::span<const Strides> strides, OpRunner& runner,
              Workers& workers)
       : workers_(workers), tensors_(runner.tensors()) {
     std::vector<std::size_t> value_of(graph.nodes.size());
@@ -91,7 +91,7 @@ class Executable {
     return first == end;
   }
 
-  void add_transfer(Dataflow::Node& node, const Node& source, const Target& device,
+  [[gnu::cold]] void add_transfer(Dataflow::Node& node, const Node& source, const Target& device,
                     OpRunner& runner) {
     transfers_.push_back(join("transfer ", source.spec, " from ", source.device()->name(), " to ",
                               device.name(), '\n'));
@@ -100,7 +100,7 @@ class Executable {
     };
   }
 
-  void add_cluster(Dataflow::Node& node, Plan plan, const Target& device, OpRunner& runner) {
+  [[gnu::cold]] void add_cluster(Dataflow::Node& node, Plan plan, const Target& device, OpRunner& runner) {
     const Cluster& cluster =
         *clusters_.emplace_back(std::make_unique<Cluster>(std::move(plan), device, runner));
     transfers_.emplace_back();

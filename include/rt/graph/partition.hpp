@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <map>
-#include <string>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -26,7 +24,7 @@ struct Part {
 /// Cuts a pure graph at its transfers. Each part comes after those whose outputs it reads.
 class Partitioner {
  public:
-  static std::vector<Part> run(const Graph& graph) {
+  [[gnu::cold]] static std::vector<Part> run(const Graph& graph) {
     Partitioner pass(graph);
     pass.assign_parts();
     for (NodeId id = 0; id < graph.nodes.size(); ++id) {
@@ -49,22 +47,34 @@ class Partitioner {
   /// Parameters belong to no part, and neither do numbers, which each part copies.
   void assign_parts() {
     std::vector<std::size_t> stages(graph_.nodes.size());
-    std::map<std::pair<std::size_t, std::string>, std::vector<NodeId>> members;
+    std::vector<std::vector<NodeId>> by_stage;
     for (NodeId id = 0; id < stages.size(); ++id) {
       const Node& node = graph_[id];
-      const bool is_transfer = node.op() == Op::transfer;
       for (const NodeId input : node.inputs) {
-        const bool crosses = is_transfer || graph_[input].op() == Op::transfer;
+        const bool crosses = node.op() == Op::transfer || graph_[input].op() == Op::transfer;
         stages[id] = std::max(stages[id], stages[input] + (crosses ? 1 : 0));
       }
-      if (node.op() == Op::parameter || node.device() == nullptr) continue;
-      members[{stages[id], is_transfer ? join(id) : node.device()->name()}].push_back(id);
+      if (stages[id] == by_stage.size()) by_stage.emplace_back();
+      if (node.op() != Op::parameter && node.device() != nullptr) by_stage[stages[id]].push_back(id);
     }
-    for (const auto& [key, ids] : members) {
-      for (const NodeId id : ids) part_of_[id] = parts_.size();
-      parts_.push_back({graph_[ids[0]].device(), graph_[ids[0]].op() == Op::transfer});
+    for (const std::vector<NodeId>& stage : by_stage) add_parts(stage);
+local_ids_.resize(parts_.size());
+  }
+
+  /// A cluster for each device, and a part for each transfer.
+  void add_parts(const std::vector<NodeId>& stage) {
+    std::vector<std::size_t> clusters;
+    for (const NodeId id : stage) {
+      const Node& node = graph_[id];
+      const bool is_transfer = node.op() == Op::transfer;
+      std::size_t& part = part_of_[id] = parts_.size();
+      for (const std::size_t cluster : clusters) {
+        if (!is_transfer && parts_[cluster].device == node.device()) part = cluster;
+      }
+      if (part < parts_.size()) continue;
+      parts_.push_back({node.device(), is_transfer});
+      if (!is_transfer) clusters.push_back(part);
     }
-    local_ids_.resize(parts_.size());
   }
 
   // NOLINTBEGIN(*-no-recursion): only along the few views of one number

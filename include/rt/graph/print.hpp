@@ -10,7 +10,7 @@
 namespace rt::detail {
 
 /// Constants are written in place, and other values by number.
-inline std::string format_values(const Graph& graph, std::span<const NodeId> values) {
+[[gnu::cold]] inline std::string format_values(const Graph& graph, std::span<const NodeId> values) {
   std::string text;
   for (const NodeId id : values) {
     const Node& node = graph[id];
@@ -22,7 +22,7 @@ inline std::string format_values(const Graph& graph, std::span<const NodeId> val
 }
 
 /// One line a node, as in `%3 = sum[1](%2) : float32[4, 1] on CPU:0`.
-inline std::string to_string(const Graph& graph) {
+[[gnu::cold]] inline std::string to_string(const Graph& graph) {
   std::string text;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph[id];

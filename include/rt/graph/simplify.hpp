@@ -36,7 +36,7 @@ struct PureGraph {
 class Simplifier {
  public:
   /// `function` is null for the body of a composite.
-  static PureGraph run(const Graph& source, const Function* function = nullptr) {
+  [[gnu::cold]] static PureGraph run(const Graph& source, const Function* function = nullptr) {
     Simplifier pass;
     pass.variables_.resize(function != nullptr ? function->variables.size() : 0);
     pass.graph_.outputs = pass.copy(source, nullptr);

@@ -161,7 +161,7 @@ class TiledKernel final : public CompiledKernel {
     return variants_.get(key, 0, [this, key] { return make_variant(key); });
   }
 
-  Variant make_variant(std::uint64_t key) {
+  [[gnu::cold]] Variant make_variant(std::uint64_t key) {
     std::vector<Stride> strides(kernel_.parameters.size());
     for (std::size_t i = 0; i < strides.size(); ++i)
       strides[i] = static_cast<Stride>(key >> 2 * i & 3);

@@ -19,7 +19,7 @@ namespace rt::cpu::eigen {
 /// in the first-level cache, before the next begins.
 class Interpreter final : public Routine {
  public:
-  explicit Interpreter(const Program& program)
+  [[gnu::cold]] explicit Interpreter(const Program& program)
       : streams_(program.streams), sections_(program.sections) {
     const std::vector<std::uint32_t> last_uses = program.last_uses();
     for (const Instruction& instruction : program.code) {
