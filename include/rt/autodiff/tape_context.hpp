@@ -115,7 +115,7 @@ class TapeContext final : public AbstractTape {
   /// The state of one backward pass, by id.
   struct Pass {
     enum Need : std::uint8_t { unneeded, on_the_way, source };
-    std::vector<Need> needs;
+    List<Need> needs;
     std::vector<Tensor> gradients;
   };
 
@@ -198,14 +198,14 @@ class TapeContext final : public AbstractTape {
                              &sources[i].tensor->state() == &targets[0].state();
       results.push_back(is_target ? seeds[0] : pass.gradients[source_ids[i]]);
     }
-    if (!is_persistent_) slots_.clear();
+    if (!is_persistent_) slots_ = {};
     return results;
   }
 
   /// The records that the targets depend on, in order.
   [[nodiscard]] std::vector<std::size_t> history_of(std::span<const Tensor> targets) const {
     std::vector<std::size_t> history;
-    std::vector<bool> is_listed(records_.size());
+    List<bool> is_listed(records_.size());
     const auto list = [&](Id id) {
       const std::size_t record = producers_[id];
       if (record == no_record || is_listed[record]) return;
@@ -224,7 +224,7 @@ class TapeContext final : public AbstractTape {
   /// Marks the values that lie between a source and a target.
   [[nodiscard]] Pass plan_pass(std::span<const std::size_t> history,
                                std::span<const Id> sources) const {
-    Pass pass{std::vector<Pass::Need>(producers_.size()), std::vector<Tensor>(producers_.size())};
+    Pass pass{List<Pass::Need>(producers_.size()), std::vector<Tensor>(producers_.size())};
     for (const Id id : sources) pass.needs[id] = id == none ? Pass::unneeded : Pass::source;
     const auto is_needed = [&](const Slot& slot) { return pass.needs[slot.id] != Pass::unneeded; };
     for (const std::size_t index : history) {
@@ -309,7 +309,7 @@ class TapeContext final : public AbstractTape {
     std::vector<Tensor> inputs;
     for (const Tensor& input : op.inputs) inputs.push_back(unary(Op::identity, input));
     TapeContext tape(runtime(), false);
-    std::vector<const Tensor*> borrowed;
+    List<const Tensor*> borrowed;
     for (const Tensor& input : inputs) {
       if (ids[borrowed.size()] != none) tape.follow(input);
       borrowed.push_back(&input);
@@ -333,8 +333,8 @@ class TapeContext final : public AbstractTape {
   std::pmr::monotonic_buffer_resource id_memory_;
   std::pmr::unordered_map<const void*, Id> ids_{&id_memory_};
   std::vector<std::size_t> producers_{no_record};  ///< The record that made each id.
-  std::vector<Slot> slots_;
-  std::vector<Record> records_;
+  List<Slot> slots_;
+  List<Record> records_;
   std::vector<Variable> variables_;
   Scope scope_;
 };

@@ -30,7 +30,8 @@ class Aliasing {
       const std::size_t index = order[i];
       const bool repeats = i > 0 && handles[order[i - 1]] == handles[index];
       firsts_[index] = repeats ? firsts_[order[i - 1]] : index;
-      if (std::binary_search(captures.begin(), captures.end(), handles[index], precedes)) firsts_[index] = captured;
+      if (std::binary_search(captures.begin(), captures.end(), handles[index], precedes))
+        firsts_[index] = captured;
     }
   }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <rt/compile/kernel.hpp>
+#include <rt/core/inline_vector.hpp>
 #include <rt/core/scalar.hpp>
 
 namespace rt::ir {
@@ -70,7 +71,7 @@ class Builder {
   /// The kernel, without the instructions that nothing needs.
   Kernel finish() && {
     std::vector<Instruction>& code = kernel_.code;
-    std::vector<std::uint8_t> needed(code.size());
+    detail::List<std::uint8_t> needed(code.size());
     for (std::size_t id = code.size(); id-- > 0;) {
       if (code[id].writes()) needed[id] = 1;
       for (const std::uint32_t arg : code[id].inputs()) needed[arg] |= needed[id];
@@ -170,7 +171,7 @@ template <class Rule>
 Kernel rewrite(const Kernel& kernel, const Rule& rule) {
   Builder builder(kernel.kind);
   for (const auto [dtype, role] : kernel.parameters) builder.parameter(dtype, role);
-  std::vector<Value> values;
+  detail::List<Value> values;
   for (const Instruction& step : kernel.code) {
     Pending pending{builder, step, {}};
     for (std::size_t i = 0; i < step.arity(); ++i) pending.args.at(i) = values[step.inputs()[i]];

@@ -10,6 +10,7 @@
 
 #include <rt/compile/kernel.hpp>
 #include <rt/compile/tasks.hpp>
+#include <rt/core/inline_vector.hpp>
 
 namespace rt::detail {
 
@@ -75,8 +76,8 @@ struct Group {
 };
 
 struct Fusion {
-  std::vector<Group> groups;    ///< In an order in which they can run.
-  std::vector<char> is_stored;  ///< For each task, whether its result goes to memory.
+  List<Group> groups;    ///< In an order in which they can run.
+  List<char> is_stored;  ///< For each task, whether its result goes to memory.
 };
 
 /// Groups tasks into kernels in one backward sweep.
@@ -110,7 +111,7 @@ class Fuser {
     std::size_t depth = 0;
     std::size_t reductions = 0;
     std::size_t stores = 0;
-    std::vector<View> loads{};
+    List<View> loads{};
   };
 
   explicit Fuser(std::span<const Task> tasks)
@@ -246,10 +247,10 @@ class Fuser {
   }
 
   /// As near to program order as dependencies allow, which keeps as few values alive as eager does.
-  std::vector<Group> in_running_order() {
+  List<Group> in_running_order() {
     enum Mark : std::uint8_t { waiting, expanded, done };
-    std::vector<Mark> marks(drafts_.size());
-    std::vector<Group> order;
+    List<Mark> marks(drafts_.size());
+    List<Group> order;
     std::vector<TaskId> stack;
     for (TaskId id = 0; id < tasks_.size(); ++id) {
       if (draft_of_[id] == unplaced || marks[draft_of_[id]] == done) continue;
@@ -282,11 +283,11 @@ class Fuser {
   }
 
   std::span<const Task> tasks_;
-  std::vector<std::int64_t> row_lengths_;
-  std::vector<std::vector<Reader>> readers_;
-  std::vector<Draft> drafts_;
+  List<std::int64_t> row_lengths_;
+  List<List<Reader>> readers_;
+  List<Draft> drafts_;
   std::vector<TaskId> draft_of_;
-  std::vector<char> is_stored_;
+  List<char> is_stored_;
 };
 
 }  // namespace rt::detail

@@ -11,6 +11,7 @@
 #include <rt/compile/arena.hpp>
 #include <rt/compile/steps.hpp>
 #include <rt/compile/tasks.hpp>
+#include <rt/core/inline_vector.hpp>
 
 namespace rt::detail {
 
@@ -22,8 +23,8 @@ struct Plan {
   static constexpr std::uint32_t first_input = 2;
 
   std::size_t inputs = 0;
-  std::vector<Spec> outputs;
-  std::vector<Step> steps;
+  List<Spec> outputs;
+  List<Step> steps;
   std::size_t scratch_bytes = 0;
 
   [[nodiscard]] std::size_t first_output() const { return first_input + inputs; }
@@ -31,7 +32,7 @@ struct Plan {
 
 /// Gives each intermediate value a place in the scratch block from its first step to its last.
 inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
-  std::vector<std::optional<Address>> homes(tasks.size());
+  List<std::optional<Address>> homes(tasks.size());
   std::vector<std::size_t> uses(tasks.size());
   for (std::size_t id = 0; id < tasks.size(); ++id) {
     const Task& task = tasks[id];
@@ -67,7 +68,7 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
 
 /// Compiles a cluster whose parameters have these strides, for no device in particular.
 [[gnu::cold]] inline Plan make_plan(const Graph& cluster, std::span<const Strides> strides) {
-  const std::vector<Task> tasks = ViewFolder::run(cluster, strides);
+  const List<Task> tasks = ViewFolder::run(cluster, strides);
   Plan plan{strides.size(), {}, make_steps(tasks)};
   for (const NodeId output : cluster.outputs) plan.outputs.push_back(cluster[output].spec);
   plan_memory(tasks, plan);

@@ -7,12 +7,12 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include <rt/compile/builder.hpp>
 #include <rt/compile/fusion.hpp>
 #include <rt/compile/lower.hpp>
 #include <rt/compile/single_op.hpp>
+#include <rt/core/inline_vector.hpp>
 
 namespace rt::detail {
 
@@ -28,8 +28,8 @@ struct Step {
   Kernel kernel{};
   Shape sizes{};
   AxisSet serial = 0;
-  std::vector<Access> accesses{};
-  std::vector<Address> addresses{};
+  List<Access> accesses{};
+  List<Address> addresses{};
 };
 
 /// Writes the kernel of a fused group.
@@ -44,7 +44,7 @@ class GroupWriter {
     for (std::size_t i = 0; i < task.inputs.size(); ++i)
       args.at(i) = value_of(task.inputs[i], task);
     const ir::Value value = emit_primitive(task.op(), task.spec.dtype, args);
-known_.push_back({{id, {}}, value, true});
+    known_.push_back({{id, {}}, value, true});
     if (!is_stored) return;
     builder_.write(value);
     bind({id, over_domain(Layout::dense(task.spec.shape), task.domain())});
@@ -77,7 +77,7 @@ known_.push_back({{id, {}}, value, true});
     Role role = source.is_literal() ? Role::literal : Role::input;
     if (source.op() == Op::iota) role = Role::counter;
     known_.push_back({load, builder_.read(source.spec.dtype, role), false});
-return known_.back().value;
+    return known_.back().value;
   }
 
   /// A value with one element a row lacks the last axis, and so gets stride 0 along it.
@@ -91,7 +91,7 @@ return known_.back().value;
   std::span<const Task> tasks_;
   ir::Builder builder_;
   Step step_;
-  std::vector<Known> known_;
+  List<Known> known_;
 };
 
 inline Step fused_step(std::span<const Task> tasks, Group group, std::span<const char> is_stored) {
@@ -105,7 +105,7 @@ inline Step fused_step(std::span<const Task> tasks, Group group, std::span<const
   return std::move(writer).finish();
 }
 
-inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, std::vector<Step>& steps) {
+inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, List<Step>& steps) {
   const Task& task = tasks[id];
   if (task.op() == Op::matmul) {
     Step step{describe_matmul(task.inputs[0].layout, task.inputs[1].layout, task.spec)};
@@ -116,8 +116,7 @@ inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, std::vecto
     steps.push_back(std::move(step));
     return;
   }
-  std::vector<Argument> arguments;
-  arguments.reserve(task.inputs.size());
+  List<Argument> arguments;
   for (const View& input : task.inputs)
     arguments.push_back({tasks[input.task].spec.dtype, input.layout});
   lower(task.operation, arguments, task.spec, [&](const Piece& piece) {
@@ -133,9 +132,9 @@ inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, std::vecto
 }
 
 /// The launches that compute a cluster's tasks, in order.
-inline std::vector<Step> make_steps(std::span<const Task> tasks) {
+inline List<Step> make_steps(std::span<const Task> tasks) {
   Fusion fusion = Fuser::run(tasks);
-  std::vector<Step> steps;
+  List<Step> steps;
   for (Group& group : fusion.groups) {
     if (tasks[group.members[0]].is_fusable()) {
       steps.push_back(fused_step(tasks, std::move(group), fusion.is_stored));

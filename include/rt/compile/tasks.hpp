@@ -5,8 +5,8 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include <rt/core/inline_vector.hpp>
 #include <rt/core/layout.hpp>
 #include <rt/graph/graph.hpp>
 
@@ -30,7 +30,7 @@ struct Task {
   Operation operation;
   Spec spec;
   std::uint64_t payload = 0;
-  std::vector<View> inputs{};
+  List<View> inputs{};
   std::optional<std::size_t> output{};  ///< Which output of the cluster it is.
 
   [[nodiscard]] Op op() const { return operation.op; }
@@ -48,7 +48,7 @@ struct Task {
 class ViewFolder {
  public:
   /// `strides` has those of each parameter.
-  static std::vector<Task> run(const Graph& graph, std::span<const Strides> strides) {
+  static List<Task> run(const Graph& graph, std::span<const Strides> strides) {
     ViewFolder pass(graph);
     for (const Node& node : graph.nodes) {
       pass.views_.push_back(pass.fold(node));
@@ -68,7 +68,9 @@ class ViewFolder {
 
   View dense_copy(const View& view, const AbstractDevice* device) {
     const Spec spec{tasks_[view.task].spec.dtype, view.layout.shape};
-    return add({{.op = Op::copy, .device = device}, spec, 0, {view}});
+    Task copy{{.op = Op::copy, .device = device}, spec};
+    copy.inputs.push_back(view);
+    return add(std::move(copy));
   }
 
   /// Numbers and counters exist only inside fused kernels. Others get a copy, before broadcasting.
@@ -108,8 +110,8 @@ class ViewFolder {
   }
 
   const Graph& graph_;
-  std::vector<Task> tasks_;
-  std::vector<View> views_;
+  List<Task> tasks_;
+  List<View> views_;
 };
 
 }  // namespace rt::detail

@@ -3,9 +3,8 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
-#include <memory>
 #include <mutex>
-#include <vector>
+#include <utility>
 
 namespace rt::detail {
 
@@ -13,6 +12,15 @@ namespace rt::detail {
 template <class Key, class Value, std::size_t Buckets>
 class AppendOnlyMap {
  public:
+  AppendOnlyMap() = default;
+  AppendOnlyMap(const AppendOnlyMap&) = delete;
+  AppendOnlyMap& operator=(const AppendOnlyMap&) = delete;
+  ~AppendOnlyMap() {
+    for (Link* link : buckets_) {
+      while (link != nullptr) delete std::exchange(link, link->next);
+    }
+  }
+
   /// The value for `key`, from `make()` if it is the first call with that key.
   template <class Make>
   Value& get(const Key& key, std::size_t hash, const Make& make) {
@@ -38,14 +46,13 @@ class AppendOnlyMap {
   [[gnu::noinline]] Link& insert(std::atomic<Link*>& bucket, const Key& key, const Make& make) {
     const std::scoped_lock lock(mutex_);
     if (Link* raced = find(bucket, key)) return *raced;
-    links_.push_back(std::make_unique<Link>(Link{key, make(), bucket.load()}));
-    bucket.store(links_.back().get(), std::memory_order_release);
-    return *links_.back();
+    Link* link = new Link{key, make(), bucket.load()};
+    bucket.store(link, std::memory_order_release);
+    return *link;
   }
 
   std::array<std::atomic<Link*>, Buckets> buckets_{};
   std::mutex mutex_;
-  std::vector<std::unique_ptr<Link>> links_;
 };
 
 }  // namespace rt::detail

@@ -49,23 +49,39 @@ class InlineVector {
   T& operator[](std::size_t index) { return data()[index]; }
   const T& operator[](std::size_t index) const { return data()[index]; }
 
+  T& back() { return data()[size_ - 1]; }
+  [[nodiscard]] const T& back() const { return data()[size_ - 1]; }
+
   void push_back(T value) {
     if (size_ == capacity_) grow(2 * size_);
     data()[size_++] = std::move(value);
   }
+  T& emplace_back() {
+    push_back({});
+    return back();
+  }
+  void pop_back() { data()[--size_] = {}; }
 
  private:
   [[gnu::noinline, gnu::cold]] void grow(std::size_t capacity) {
-    T* larger = new T[capacity]{};
+    T* larger = new T[capacity]();
     for (std::size_t i = 0; i < size_; ++i) larger[i] = std::move(data()[i]);
     delete[] std::exchange(spilled_, larger);
     capacity_ = capacity;
   }
 
-  std::array<T, N> local_{};
-  T* spilled_ = nullptr;  // Not a std::vector, which would be instantiated again for every `T`.
+  std::array<T, N> local_ = std::array<T, N>();
+  T* spilled_ = nullptr;
   std::size_t capacity_ = N;
   std::size_t size_ = 0;
 };
 
+namespace detail {
+
+/// A list of any length. It instantiates a tenth as many functions as `std::vector` for each
+/// element type, which keeps the file that constructs a context within its compile time.
+template <class T>
+using List = InlineVector<T, 1>;
+
+}  // namespace detail
 }  // namespace rt

@@ -17,9 +17,10 @@ namespace rt {
 namespace detail {
 
 /// Sends the launches of a CPU kernel to a queue.
+template <class Queue>
 class QueuedKernel final : public CompiledKernel {
  public:
-  QueuedKernel(Kernel kernel, std::shared_ptr<CompiledKernel> compiled, WorkQueue& queue)
+  QueuedKernel(Kernel kernel, std::shared_ptr<CompiledKernel> compiled, Queue& queue)
       : kernel_(std::move(kernel)), compiled_(std::move(compiled)), queue_(queue) {}
 
   void launch(const Launch& launch) override {
@@ -47,7 +48,7 @@ class QueuedKernel final : public CompiledKernel {
 
   Kernel kernel_;
   std::shared_ptr<CompiledKernel> compiled_;
-  WorkQueue& queue_;
+  Queue& queue_;
 };
 
 }  // namespace detail
@@ -83,7 +84,8 @@ class Simulated {
   }
 
   std::shared_ptr<CompiledKernel> compile(const Kernel& kernel) {
-    return std::make_shared<detail::QueuedKernel>(kernel, processor_.compile(kernel), queue_);
+    return std::make_shared<detail::QueuedKernel<detail::WorkQueue>>(
+        kernel, processor_.compile(kernel), queue_);
   }
 
   void matmul(const Matmul& product, const std::byte* a, const std::byte* b, std::byte* c) {

@@ -6,10 +6,10 @@
 #include <memory>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include <rt/compile/plan.hpp>
 #include <rt/core/abstract_function.hpp>
+#include <rt/core/inline_vector.hpp>
 #include <rt/exec/op_runner.hpp>
 
 namespace rt::detail {
@@ -63,7 +63,7 @@ class Cluster {
   Plan plan_;
   const Target& device_;
   TensorFactory& tensors_;
-  std::vector<std::shared_ptr<CompiledKernel>> kernels_;
+  List<std::shared_ptr<CompiledKernel>> kernels_;
 };
 
 }  // namespace rt::detail

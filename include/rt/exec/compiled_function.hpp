@@ -16,6 +16,7 @@
 #include <rt/cache/compilation_cache.hpp>
 #include <rt/cache/signature.hpp>
 #include <rt/core/abstract_function.hpp>
+#include <rt/core/inline_vector.hpp>
 #include <rt/exec/eager_context.hpp>
 #include <rt/graph/print.hpp>
 #include <rt/graph/replay.hpp>
@@ -63,12 +64,12 @@ class CompiledFunction final : public AbstractFunction {
   struct Version {
     Function function;
     std::shared_ptr<const void> rest_of_result;
-    std::vector<PureGraph::Binding> parameters;
+    List<PureGraph::Binding> parameters;
     std::vector<std::size_t> assigned;
     Executable executable;
 
     /// The states of the captured tensors and variables, sorted.
-    std::vector<const void*> captures;
+    List<const void*> captures;
   };
 
   struct Aliases {
@@ -77,7 +78,8 @@ class CompiledFunction final : public AbstractFunction {
   };
 
   /// Inside another trace, the ops simply become part of that.
-  [[gnu::cold]] static std::shared_ptr<const void> call_inline(const Call& call, TensorList& outputs) {
+  [[gnu::cold]] static std::shared_ptr<const void> call_inline(const Call& call,
+                                                               TensorList& outputs) {
     std::vector<Tensor> tensors;
     std::vector<Variable> variables;
     for (const Tensor* tensor : call.tensors) tensors.push_back(*tensor);
@@ -163,9 +165,8 @@ class CompiledFunction final : public AbstractFunction {
     return variables;
   }
 
-  static std::vector<const void*> captures_of(const Function& function) {
-    std::vector<const void*> states;
-    states.reserve(function.captures.size() + function.variables.size());
+  static List<const void*> captures_of(const Function& function) {
+    List<const void*> states;
     for (const Tensor& tensor : function.captures) states.push_back(&tensor.state());
     for (const Variable& variable : function.variables) states.push_back(&variable.state());
     std::sort(states.begin(), states.end(), std::less<>());
@@ -182,14 +183,14 @@ class CompiledFunction final : public AbstractFunction {
     Function function = std::move(context).finish(outputs);
 
     PureGraph pure = Simplifier::run(function.graph, &function);
-    std::vector<Strides> strides;
+    List<Strides> strides;
     for (const Node& node : pure.graph.nodes) {
       if (node.op() != Op::parameter) continue;
       const auto [kind, index] = pure.parameters[node.payload];
       strides.push_back(kind == Op::capture ? function.captures[index].state().strides
                                             : dense_strides(node.spec.shape));
     }
-    std::vector<const void*> captures = captures_of(function);
+    List<const void*> captures = captures_of(function);
     return std::make_shared<const Version>(
         Version{std::move(function),
                 std::move(rest_of_result),
@@ -245,8 +246,8 @@ class CompiledFunction final : public AbstractFunction {
   }
 
   /// A tape must see each op, so the traced ones run eagerly. A failure undoes their assignments.
-  [[gnu::cold]] void run_on_tape(const Version& version, const Call& call, const VariableList& variables,
-                   TensorList& outputs) {
+  [[gnu::cold]] void run_on_tape(const Version& version, const Call& call,
+                                 const VariableList& variables, TensorList& outputs) {
     TensorList before;
     for (const std::size_t slot : version.assigned) before.push_back(eager_.read(*variables[slot]));
     try {

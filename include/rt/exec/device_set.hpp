@@ -6,10 +6,10 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include <rt/compile/target.hpp>
 #include <rt/core/context.hpp>
+#include <rt/core/inline_vector.hpp>
 #include <rt/exec/thread_state.hpp>
 
 namespace rt::detail {
@@ -33,11 +33,11 @@ class DeviceSet {
 
   /// Remembers why a listed device could not start.
   void add_missing(std::string_view type, std::string reason) {
-    missing_.emplace_back(type, std::move(reason));
+    missing_.push_back({type, std::move(reason)});
   }
 
   void require_any() const {
-    if (devices_.empty()) static_cast<void>(find(missing_.front().first));
+    if (devices_.empty()) static_cast<void>(find(missing_[0].first));
   }
 
   [[nodiscard]] std::span<const AbstractDevice* const> all() const { return devices_; }
@@ -68,7 +68,7 @@ class DeviceSet {
   /// See `Runtime::place`.
   [[nodiscard]] const Target& place(const Operation& operation, Inputs inputs) const {
     const bool has_no_choice = devices_.size() == 1 && operation.device == nullptr;
-    return Target::of(has_no_choice ? *devices_.front() : choose(operation, inputs));
+    return Target::of(has_no_choice ? *devices_[0] : choose(operation, inputs));
   }
 
  private:
@@ -96,9 +96,9 @@ class DeviceSet {
 
   Runtime& runtime_;
   PlacementRules placement_;
-  std::vector<std::unique_ptr<Target>> owned_;
-  std::vector<const AbstractDevice*> devices_;
-  std::vector<std::pair<std::string_view, std::string>> missing_;
+  List<std::unique_ptr<Target>> owned_;
+  List<const AbstractDevice*> devices_;
+  List<std::pair<std::string_view, std::string>> missing_;
 };
 
 }  // namespace rt::detail

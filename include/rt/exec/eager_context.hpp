@@ -13,6 +13,7 @@
 #include <rt/cache/compilation_cache.hpp>
 #include <rt/cache/signature.hpp>
 #include <rt/core/context.hpp>
+#include <rt/core/inline_vector.hpp>
 #include <rt/exec/device_set.hpp>
 #include <rt/exec/executable.hpp>
 #include <rt/exec/op_runner.hpp>
@@ -71,7 +72,7 @@ class EagerContext final : public AbstractContext {
 
  private:
   struct CompiledComposite {
-    std::vector<PureGraph::Binding> parameters;
+    List<PureGraph::Binding> parameters;
     Executable executable;
   };
 
@@ -147,8 +148,7 @@ class EagerContext final : public AbstractContext {
       const Operation& operation, Inputs inputs, const Target& device) {
     const PureGraph pure =
         Simplifier::run(GraphContext::decompose(runtime(), operation, inputs, device));
-    std::vector<Strides> strides;
-    strides.reserve(pure.parameters.size());
+    List<Strides> strides;
     for (const PureGraph::Binding& binding : pure.parameters) {
       strides.push_back(inputs[binding.index]->state().strides);
     }

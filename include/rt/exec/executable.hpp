@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <rt/core/inline_vector.hpp>
 #include <rt/core/workers.hpp>
 #include <rt/exec/cluster.hpp>
 #include <rt/exec/entry.hpp>
@@ -22,7 +23,7 @@ class Executable {
  public:
   /// `strides` has those of each parameter.
   [[gnu::cold]] Executable(const Graph& graph, std::span<const Strides> strides, OpRunner& runner,
-             Workers& workers)
+                           Workers& workers)
       : workers_(workers), tensors_(runner.tensors()) {
     std::vector<std::size_t> value_of(graph.nodes.size());
     for (NodeId id = 0; id < graph.nodes.size(); ++id) {
@@ -32,7 +33,7 @@ class Executable {
     std::size_t values = strides.size();
     for (const Part& part : Partitioner::run(graph)) {
       Dataflow::Node& node = nodes.emplace_back();
-      std::vector<Strides> input_strides;
+      List<Strides> input_strides;
       for (const NodeId input : part.inputs) {
         const std::size_t value = value_of[input];
         node.inputs.push_back(value);
@@ -92,7 +93,7 @@ class Executable {
   }
 
   [[gnu::cold]] void add_transfer(Dataflow::Node& node, const Node& source, const Target& device,
-                    OpRunner& runner) {
+                                  OpRunner& runner) {
     transfers_.push_back(join("transfer ", source.spec, " from ", source.device()->name(), " to ",
                               device.name(), '\n'));
     node.kernel = [&runner, &device](std::span<Entry> inputs, std::span<Entry> outputs) {
@@ -100,7 +101,8 @@ class Executable {
     };
   }
 
-  [[gnu::cold]] void add_cluster(Dataflow::Node& node, Plan plan, const Target& device, OpRunner& runner) {
+  [[gnu::cold]] void add_cluster(Dataflow::Node& node, Plan plan, const Target& device,
+                                 OpRunner& runner) {
     const Cluster& cluster =
         *clusters_.emplace_back(std::make_unique<Cluster>(std::move(plan), device, runner));
     transfers_.emplace_back();

@@ -34,7 +34,7 @@ class Executor {
     for (std::size_t index = 0; index < nodes_.size(); ++index) {
       places_.push_back({slots_, edges_.size()});
       for (const std::size_t value : nodes_[index].inputs) connect(value, index);
-      edges_.resize(edges_.size() + nodes_[index].outputs);
+      for (std::size_t i = 0; i < nodes_[index].outputs; ++i) edges_.emplace_back();
     }
     first_result_ = slots_;
     for (const std::size_t value : results) connect(value, nodes_.size());
@@ -46,7 +46,7 @@ class Executor {
       fail(Code::invalid_argument, "executor: takes ", arguments_, " arguments, and got ",
            arguments.size());
     }
-    Run state{std::vector<Entry>(slots_), std::vector<std::size_t>(nodes_.size())};
+    Run state{detail::List<Entry>(slots_), std::vector<std::size_t>(nodes_.size())};
     for (std::size_t index = 0; index < nodes_.size(); ++index) {
       state.pending[index] = nodes_[index].inputs.size();
       if (state.pending[index] == 0) make_ready(index, state);
@@ -84,7 +84,7 @@ class Executor {
   };
 
   struct Run {
-    std::vector<Entry> slots;  ///< One for each input of each node, and each result.
+    detail::List<Entry> slots;  ///< One for each input of each node, and each result.
     std::vector<std::size_t> pending;
     std::vector<std::size_t> cheap{};
     std::vector<std::size_t> costly{};
@@ -115,7 +115,7 @@ class Executor {
   /// The last reader of a value gets the original, and the others get copies.
   void deliver(std::size_t first_value, std::span<Entry> values, Run& state) const {
     for (std::size_t i = 0; i < values.size(); ++i) {
-      const std::vector<Edge>& edges = edges_[first_value + i];
+      const detail::List<Edge>& edges = edges_[first_value + i];
       for (const Edge& edge : edges) {
         state.slots[edge.slot] = &edge == &edges.back() ? std::move(values[i]) : values[i];
         if (edge.node < nodes_.size() && --state.pending[edge.node] == 0)
@@ -125,8 +125,8 @@ class Executor {
   }
 
   void run_together(const std::vector<std::size_t>& ready, Run& state, Pool& pool) const {
-    std::vector<Entries> outputs(ready.size());
-    std::vector<std::exception_ptr> errors(ready.size());
+    detail::List<Entries> outputs(ready.size());
+    detail::List<std::exception_ptr> errors(ready.size());
     pool.parallel_for(ready.size(), [&](std::size_t task, std::size_t /*worker*/) {
       try {
         outputs[task] = compute(ready[task], state);
@@ -141,8 +141,8 @@ class Executor {
   }
 
   std::vector<Node> nodes_;
-  std::vector<Place> places_;
-  std::vector<std::vector<Edge>> edges_;  ///< The readers of each value.
+  detail::List<Place> places_;
+  detail::List<detail::List<Edge>> edges_;  ///< The readers of each value.
   std::size_t arguments_;
   std::size_t slots_ = 0;
   std::size_t first_result_ = 0;

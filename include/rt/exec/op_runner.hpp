@@ -26,8 +26,9 @@ class OpRunner {
   /// The short way for an elementwise op whose inputs are dense and of one shape, or rank 0.
   /// Returns false, having done nothing, for any other inputs or if one is on another device.
   template <std::size_t Arity>
-  [[gnu::flatten]] bool run_flat(const Operation& operation, const std::array<const TensorState*, Arity>& inputs,
-                const Target& device, Tensor& output) {
+  [[gnu::flatten]] bool run_flat(const Operation& operation,
+                                 const std::array<const TensorState*, Arity>& inputs,
+                                 const Target& device, Tensor& output) {
     std::array<Access, Arity + 1> accesses;  // NOLINT(*-member-init): only axis 0 is read
     std::array<std::byte*, Arity + 1> data{};
     std::array<DType, Arity> dtypes{};

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <rt/core/context.hpp>
+#include <rt/core/inline_vector.hpp>
 #include <rt/core/shape_rules.hpp>
 #include <rt/graph/graph.hpp>
 
@@ -71,7 +72,7 @@ class GraphContext final : public AbstractContext {
                          const AbstractDevice& device) {
     GraphContext context(owner, &device);
     std::vector<Tensor> parameters;
-    std::vector<const Tensor*> borrowed;
+    List<const Tensor*> borrowed;
     parameters.reserve(inputs.size());
     for (const Tensor* input : inputs) {
       parameters.push_back(

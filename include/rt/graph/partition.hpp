@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <rt/core/inline_vector.hpp>
 #include <rt/graph/graph.hpp>
 
 namespace rt::detail {
@@ -24,7 +25,7 @@ struct Part {
 /// Cuts a pure graph at its transfers. Each part comes after those whose outputs it reads.
 class Partitioner {
  public:
-  [[gnu::cold]] static std::vector<Part> run(const Graph& graph) {
+  [[gnu::cold]] static List<Part> run(const Graph& graph) {
     Partitioner pass(graph);
     pass.assign_parts();
     for (NodeId id = 0; id < graph.nodes.size(); ++id) {
@@ -47,7 +48,7 @@ class Partitioner {
   /// Parameters belong to no part, and neither do numbers, which each part copies.
   void assign_parts() {
     std::vector<std::size_t> stages(graph_.nodes.size());
-    std::vector<std::vector<NodeId>> by_stage;
+    List<std::vector<NodeId>> by_stage;
     for (NodeId id = 0; id < stages.size(); ++id) {
       const Node& node = graph_[id];
       for (const NodeId input : node.inputs) {
@@ -55,10 +56,11 @@ class Partitioner {
         stages[id] = std::max(stages[id], stages[input] + (crosses ? 1 : 0));
       }
       if (stages[id] == by_stage.size()) by_stage.emplace_back();
-      if (node.op() != Op::parameter && node.device() != nullptr) by_stage[stages[id]].push_back(id);
+      if (node.op() != Op::parameter && node.device() != nullptr)
+        by_stage[stages[id]].push_back(id);
     }
     for (const std::vector<NodeId>& stage : by_stage) add_parts(stage);
-local_ids_.resize(parts_.size());
+    local_ids_ = List<std::unordered_map<NodeId, NodeId>>(parts_.size());
   }
 
   /// A cluster for each device, and a part for each transfer.
@@ -106,10 +108,10 @@ local_ids_.resize(parts_.size());
   }
 
   const Graph& graph_;
-  std::vector<Part> parts_;
+  List<Part> parts_;
   std::vector<std::size_t> part_of_;
-  std::vector<char> is_exported_;
-  std::vector<std::unordered_map<NodeId, NodeId>> local_ids_;
+  List<char> is_exported_;
+  List<std::unordered_map<NodeId, NodeId>> local_ids_;
 };
 
 }  // namespace rt::detail

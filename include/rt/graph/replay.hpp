@@ -7,6 +7,7 @@
 
 #include <rt/core/abstract_function.hpp>
 #include <rt/core/context.hpp>
+#include <rt/core/inline_vector.hpp>
 #include <rt/graph/graph.hpp>
 
 namespace rt::detail {
@@ -17,7 +18,7 @@ inline void replay(const Function& function, AbstractContext& context, Inputs ar
                    std::span<const Variable* const> variables, TensorList& outputs) {
   const Graph& graph = function.graph;
   std::vector<Tensor> values(graph.nodes.size());
-  std::vector<std::optional<Variable>> locals(variables.size());
+  List<std::optional<Variable>> locals(variables.size());
   const auto variable = [&](std::size_t slot) -> const Variable& {
     const std::optional<Variable>& local = locals[slot];
     return local ? *local : *variables[slot];
@@ -30,7 +31,7 @@ inline void replay(const Function& function, AbstractContext& context, Inputs ar
   for (NodeId id = 0; id < values.size(); ++id) {
     const Node& node = graph[id];
     const std::size_t index = node.payload;
-    std::vector<const Tensor*> inputs;
+    List<const Tensor*> inputs;
     for (const NodeId input : node.inputs) inputs.push_back(&values[input]);
     switch (node.op()) {
       case Op::parameter: values[id] = *arguments[index]; break;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <rt/core/hash.hpp>
+#include <rt/core/inline_vector.hpp>
 #include <rt/core/scalar.hpp>
 #include <rt/graph/graph.hpp>
 
@@ -27,7 +28,7 @@ struct PureGraph {
   };
 
   Graph graph;
-  std::vector<Binding> parameters;
+  List<Binding> parameters;
   std::vector<std::size_t> assigned;
 };
 
@@ -38,7 +39,8 @@ class Simplifier {
   /// `function` is null for the body of a composite.
   [[gnu::cold]] static PureGraph run(const Graph& source, const Function* function = nullptr) {
     Simplifier pass;
-    pass.variables_.resize(function != nullptr ? function->variables.size() : 0);
+    if (function != nullptr)
+      pass.variables_ = List<std::optional<NodeId>>(function->variables.size());
     pass.graph_.outputs = pass.copy(source, nullptr);
     PureGraph pure;
     for (std::size_t slot = 0; slot < pass.variables_.size(); ++slot) {
@@ -164,7 +166,7 @@ class Simplifier {
   }
 
   void prune_into(PureGraph& pure) {
-    std::vector<std::uint8_t> needed(graph_.nodes.size());
+    List<std::uint8_t> needed(graph_.nodes.size());
     for (const NodeId output : graph_.outputs) needed[output] = 1;
     for (std::size_t id = needed.size(); id-- > 0;) {
       for (const NodeId input : graph_.nodes[id].inputs) needed[input] |= needed[id];
@@ -187,7 +189,7 @@ class Simplifier {
   Graph graph_;
   std::unordered_multimap<std::uint64_t, NodeId> by_hash_;
   /// The latest value assigned to each variable.
-  std::vector<std::optional<NodeId>> variables_;
+  List<std::optional<NodeId>> variables_;
 };
 
 }  // namespace rt::detail

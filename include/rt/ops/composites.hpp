@@ -37,7 +37,7 @@ void find_first(const Operation& search, Inputs inputs, std::span<Tensor> result
 
 /// The matrix product for integers, and for an empty inner axis.
 [[gnu::cold]] inline void multiply_and_sum(const Operation& /*product*/, Inputs inputs,
-                             std::span<Tensor> result) {
+                                           std::span<Tensor> result) {
   Tensor a = *inputs[0];
   Tensor b = *inputs[1];
   const auto batch_of = [](const Tensor& x) { return x.shape().range(0, x.rank() - 2); };
@@ -74,7 +74,8 @@ inline Tensor fraction(const Tensor& bits, int first, int count, DType dtype) {
   return astype(whole, dtype) * (1 / static_cast<double>(range));
 }
 
-[[gnu::cold]] inline void draw_uniform(const Operation& draw, Inputs key, std::span<Tensor> result) {
+[[gnu::cold]] inline void draw_uniform(const Operation& draw, Inputs key,
+                                       std::span<Tensor> result) {
   // No more bits than the significand holds, so that nothing rounds up to 1.
   int precision = draw.dtype == float64 ? 53 : 24;
   if (size_of(draw.dtype) == 2) precision = draw.dtype == float16 ? 11 : 8;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <rt/compile/kernel.hpp>
+#include <rt/core/inline_vector.hpp>
 
 namespace rt::cpu {
 
@@ -34,9 +35,9 @@ struct Program {
   };
 
   std::size_t parameters = 0;  ///< The streams after these are scratch rows.
-  std::vector<Stream> streams;
+  detail::List<Stream> streams;
   std::vector<Instruction> code;
-  std::vector<Section> sections;
+  detail::List<Section> sections;
 
   /// For each value, the last instruction that uses it, or else its own position.
   [[nodiscard]] std::vector<std::uint32_t> last_uses() const {
@@ -144,7 +145,7 @@ class Scheduler {
   }
 
   void add_loop(std::size_t stage) {
-    std::vector<char> needed(code_.size());
+    detail::List<char> needed(code_.size());
     for (std::size_t id = code_.size(); id-- > 0;) {
       if (is_root(id) && loop_of_root(id) == stage) needed[id] = 1;
       if (needed[id] == 0 || facts_[id].stash != 0) continue;
@@ -163,7 +164,7 @@ class Scheduler {
   /// What is not stashed is computed again.
   void try_to_stash(std::size_t id) {
     const Instruction& step = code_[id];
-    std::vector<Program::Stream>& streams = program_.streams;
+    detail::List<Program::Stream>& streams = program_.streams;
     if (step.op == Op::load || step.op == Op::iota || streams.size() == max_streams) return;
     facts_[id].stash = static_cast<std::uint16_t>(streams.size());
     streams.push_back({step.dtype == bool_ ? uint32 : step.dtype, Stride::one});
@@ -171,7 +172,7 @@ class Scheduler {
   }
 
   const std::vector<Instruction>& code_;
-  std::vector<Facts> facts_;
+  detail::List<Facts> facts_;
   Program program_;
 };
 

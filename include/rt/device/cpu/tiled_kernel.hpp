@@ -9,12 +9,12 @@
 #include <memory>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 #include <rt/compile/legalize.hpp>
 #include <rt/compile/single_op.hpp>
 #include <rt/compile/transcendental.hpp>
 #include <rt/core/append_only_map.hpp>
+#include <rt/core/inline_vector.hpp>
 #include <rt/device/cpu/resources.hpp>
 #include <rt/device/cpu/tiling.hpp>
 #include <rt/device/cpu/transpose.hpp>
@@ -162,7 +162,7 @@ class TiledKernel final : public CompiledKernel {
   }
 
   [[gnu::cold]] Variant make_variant(std::uint64_t key) {
-    std::vector<Stride> strides(kernel_.parameters.size());
+    detail::List<Stride> strides(kernel_.parameters.size());
     for (std::size_t i = 0; i < strides.size(); ++i)
       strides[i] = static_cast<Stride>(key >> 2 * i & 3);
     const Program program =
@@ -292,7 +292,7 @@ class TiledKernel final : public CompiledKernel {
   Kernel kernel_;
   Resources& resources_;
   bool is_plain_map_;
-  std::vector<std::int64_t> element_bytes_;
+  detail::List<std::int64_t> element_bytes_;
   detail::AppendOnlyMap<std::uint64_t, Variant, 1> variants_;
   detail::AppendOnlyMap<bool, std::unique_ptr<TiledKernel>, 1> finisher_;
 };

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include <rt/core/inline_vector.hpp>
 #include <rt/device/cpu/backend.hpp>
 #include <rt/device/cpu/eigen/lanes.hpp>
 #include <rt/device/cpu/eigen/memory.hpp>
@@ -207,9 +208,9 @@ class Interpreter final : public Routine {
     step.move(traffic);
   }
 
-  std::vector<Program::Stream> streams_;
-  std::vector<Program::Section> sections_;
-  std::vector<Step> steps_;
+  detail::List<Program::Stream> streams_;
+  detail::List<Program::Section> sections_;
+  detail::List<Step> steps_;
   std::vector<std::byte> constants_;
   std::size_t register_bytes_ = 4 * tile;
   std::size_t scratch_bytes_ = 0;

@@ -5,10 +5,11 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
-#include <vector>
 
 #include <sys/mman.h>
 #include <xbyak/xbyak.h>
+
+#include <rt/core/inline_vector.hpp>
 
 namespace rt::cpu::x86 {
 
@@ -85,7 +86,7 @@ class Assembler : private PlainMemory, public Xbyak::CodeGenerator {
 
  private:
   Xbyak::Label constants_start_;
-  std::vector<Vector> constants_;
+  detail::List<Vector> constants_;
 };
 
 }  // namespace rt::cpu::x86

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <rt/core/inline_vector.hpp>
 #include <rt/device/cpu/x86/streams.hpp>
 
 namespace rt::cpu::x86 {
@@ -52,8 +53,8 @@ class LoopWriter {
 
  private:
   struct Accumulator {
-    std::uint32_t id;
-    std::vector<Xmm> copies;
+    std::uint32_t id = 0;
+    detail::List<Xmm> copies;
   };
 
   [[nodiscard]] Xbyak::Address field(std::size_t offset) const { return a_.qword[a_.rdi + offset]; }
@@ -83,10 +84,11 @@ class LoopWriter {
     const std::size_t copies = choose_copies(loop);
     for (std::uint32_t id = loop.begin; id < loop.end; ++id) {
       if (!is_reduction(code_[id].op)) continue;
-      Accumulator& accumulator = accumulators_.emplace_back(Accumulator{id, {}});
+      Accumulator& accumulator = accumulators_.emplace_back();
+      accumulator.id = id;
       for (std::size_t copy = 0; copy < copies; ++copy) {
-        a_.vmovaps(accumulator.copies.emplace_back(registers_.pin(code_[id].dtype)),
-                   identity(code_[id]));
+        accumulator.copies.push_back(registers_.pin(code_[id].dtype));
+        a_.vmovaps(accumulator.copies.back(), identity(code_[id]));
       }
     }
     a_.xor_(a_.esi, a_.esi);
@@ -131,7 +133,7 @@ class LoopWriter {
   void prefetch(std::uint32_t columns) {
     const bool has_passes =
         std::ranges::count(program_.sections, true, &Program::Section::is_loop) > 1;
-    std::vector<bool> is_done(program_.parameters);
+    detail::List<bool> is_done(program_.parameters);
     for (const Instruction& step : code_) {
       const bool is_wanted = step.op == Op::store || (step.op == Op::load && has_passes);
       if (!is_wanted || step.parameter >= is_done.size() || is_done[step.parameter]) continue;
@@ -199,7 +201,7 @@ class LoopWriter {
   /// Combines an accumulator's copies in pairs, and then its lanes.
   void finish(const Accumulator& accumulator) {
     const Instruction& step = code_[accumulator.id];
-    const std::vector<Xmm>& copies = accumulator.copies;
+    const detail::List<Xmm>& copies = accumulator.copies;
     const auto combine = [&](const Xmm& into, const Xmm& other) {
       registers_.begin(accumulator.id, 0);
       arithmetic_.binary(combiner_of(step.op), step.dtype, into, into, other);
@@ -230,7 +232,7 @@ class LoopWriter {
   Registers registers_;
   Arithmetic arithmetic_;
   Streams streams_;
-  std::vector<Accumulator> accumulators_;
+  detail::List<Accumulator> accumulators_;
 };
 
 }  // namespace rt::cpu::x86

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <rt/core/error.hpp>
+#include <rt/core/inline_vector.hpp>
 #include <rt/device/cpu/program.hpp>
 #include <rt/device/cpu/x86/assembler.hpp>
 
@@ -218,7 +219,7 @@ class Registers {
 
   Assembler& asm_;
   const std::vector<Instruction>& code_;
-  std::vector<std::vector<std::uint32_t>> users_;
+  detail::List<std::vector<std::uint32_t>> users_;
   std::vector<Value> values_;
   std::array<Register, count> registers_{};
   std::vector<std::size_t> free_slots_;

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
+#include <rt/core/inline_vector.hpp>
 #include <rt/device/cpu/backend.hpp>
 #include <rt/device/cpu/x86/arithmetic.hpp>
 
@@ -204,7 +204,7 @@ class Streams {
   Assembler& a_;
   Registers& registers_;
   Arithmetic& arithmetic_;
-  const std::vector<Program::Stream>& streams_;
+  const detail::List<Program::Stream>& streams_;
   Xbyak::RegExp buffer_;
   Xbyak::RegExp end_of_ones_;
 };
