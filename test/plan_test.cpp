@@ -158,7 +158,7 @@ TEST(Rewrites, TheLogOfZeroToTheZeroIsZero) {
 TEST(Rewrites, ARoundTripThroughFloat16Rounds) {
   expect_always([](AbstractContext& ctx) { return vector_of(ctx, {2049, 70000, 1e-9F}); },
                 [](const Tensor& x) { return astype(astype(x, float16), float32); },
-                {2048, inf, 0});
+                {2048, std::numeric_limits<double>::infinity(), 0});
 }
 
 TEST(Precision, AnEmptyInnerAxisGivesZerosInDirtyMemory) {

@@ -19,7 +19,7 @@ void check_conversions(int mantissa_bits) {
   constexpr DType dtype = dtype_of<H>();
   Number value = 0;
   std::uint16_t bits = 0;
-  for (; value <= highest(dtype); value += ulp(dtype, value), ++bits) {
+  for (; value <= highest(dtype); ++bits) {
     const auto negative_bits = static_cast<std::uint16_t>(bits | 0x8000U);
     ASSERT_EQ(static_cast<float>(H::from_bits(bits)), value);
     ASSERT_EQ(static_cast<float>(H::from_bits(negative_bits)), -value);
@@ -29,6 +29,7 @@ void check_conversions(int mantissa_bits) {
     ASSERT_EQ(H(std::nextafter(tie, 0)).bits(), bits);
     ASSERT_EQ(H(tie).bits(), bits + bits % 2);
     ASSERT_EQ(H(std::nextafter(tie, 2 * tie)).bits(), bits + 1);
+    value += ulp(dtype, value);
   }
   EXPECT_EQ(bits, 0x8000 - (1 << mantissa_bits));
   EXPECT_EQ(static_cast<float>(H::from_bits(bits)), infinity);

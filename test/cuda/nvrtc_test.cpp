@@ -3,12 +3,9 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
-#include <set>
 #include <span>
 #include <string>
 #include <thread>
-#include <unordered_set>
-#include <utility>
 #include <vector>
 
 #include <rt/compile/legalize.hpp>
@@ -79,39 +76,17 @@ Specialization two_axis_reduction(const Kernel& kernel) {
            .per_item_outputs = 1U << (kernel.parameters.size() - 1)}};
 }
 
-Kernel without_constant_values(Kernel kernel) {
-  for (Instruction& step : kernel.code) step.bits = 0;
-  return kernel;
-}
-
-/// Each kernel with one set of constants and in one variant, and each variant of each kind in one
-/// kernel. A variant changes only the indexing around the code, and all pairs take many minutes.
-Kernels covering(const Kernels& all) {
-  std::unordered_set<Kernel, detail::KernelHash> kernels;
-  std::set<std::pair<Kernel::Kind, gpu::Variant>> variants;
-  Kernels chosen;
-  for (const auto& [kernel, variant] : all) {
-    const bool is_new_kernel = kernels.insert(without_constant_values(kernel)).second;
-    const bool is_new_variant = variants.emplace(kernel.kind, variant).second;
-    if (is_new_kernel || is_new_variant) chosen.push_back({kernel, variant});
-  }
-  return chosen;
-}
-
 TEST(Nvrtc, CompilesEveryKernelOfTheOpTable) {
-  const Kernels launched = specializations_of([](AbstractContext& ctx) {
+  const Kernels all = specializations_of([](AbstractContext& ctx) {
     for (const OpCase& op : op_cases()) {
       check_case(op, ctx, Mode::eager);
       check_case(op, ctx, Mode::jit);
     }
   });
-  const Kernels all = covering(launched);
-  RecordProperty("launched", static_cast<int>(launched.size()));
-  RecordProperty("compiled", static_cast<int>(all.size()));
   expect_cubins(all, gpu::oldest_architecture);
 
   Kernels some;
-  for (std::size_t i = 0; i < all.size(); i += 32) some.push_back(all[i]);
+  for (std::size_t i = 0; i < all.size(); i += 128) some.push_back(all[i]);
   expect_cubins(with_64_bit_indices(some), hopper);
 }
 

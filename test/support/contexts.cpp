@@ -23,8 +23,8 @@ class Guarded {
   ~Guarded() { EXPECT_EQ(in_use_, 0U) << "bytes were never given back"; }
 
   void* allocate(std::size_t bytes, Stream stream) {
-    void* block = nullptr;
-    if ((in_use_ += bytes) <= Cap) block = HostBlocks::allocate(bytes + 2 * guard, stream);
+    const std::size_t needed = in_use_ += bytes;
+    void* block = needed <= Cap ? HostBlocks::allocate(bytes + 2 * guard, stream) : nullptr;
     if (block == nullptr) {
       in_use_ -= bytes;
       return nullptr;

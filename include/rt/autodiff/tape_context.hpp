@@ -107,9 +107,9 @@ class TapeContext final : public AbstractTape {
   /// An op. Its inputs and then its outputs are in `slots_`, from `first` on.
   struct Record {
     Operation operation;
-    std::size_t first;
-    std::size_t inputs;
-    std::size_t outputs;
+    std::size_t first = 0;
+    std::size_t inputs = 0;
+    std::size_t outputs = 0;
   };
 
   /// The state of one backward pass, by id.
@@ -217,7 +217,7 @@ class TapeContext final : public AbstractTape {
       const Record& record = records_[history[next]];
       for (const Slot& input : std::span(&slots_[record.first], record.inputs)) list(input.id);
     }
-    std::sort(history.begin(), history.end());
+    std::ranges::sort(history);
     return history;
   }
 

@@ -23,15 +23,14 @@ class Aliasing {
     const std::less<> precedes;
     InlineVector<std::size_t, 4> order;
     while (order.size() < handles.size()) order.push_back(order.size());
-    std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
+    std::ranges::sort(order, [&](std::size_t a, std::size_t b) {
       return handles[a] != handles[b] ? precedes(handles[a], handles[b]) : a < b;
     });
     for (std::size_t i = 0; i < order.size(); ++i) {
       const std::size_t index = order[i];
       const bool repeats = i > 0 && handles[order[i - 1]] == handles[index];
       firsts_[index] = repeats ? firsts_[order[i - 1]] : index;
-      if (std::binary_search(captures.begin(), captures.end(), handles[index], precedes))
-        firsts_[index] = captured;
+      if (std::ranges::binary_search(captures, handles[index], precedes)) firsts_[index] = captured;
     }
   }
 

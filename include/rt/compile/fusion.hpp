@@ -102,7 +102,7 @@ class Fuser {
   static constexpr TaskId unplaced = UINT32_MAX;
 
   struct Reader {
-    TaskId task;
+    TaskId task = 0;
     std::optional<Nest> shared;  ///< The loops that would let it take the value from a register.
   };
 

@@ -169,7 +169,7 @@ class CompiledFunction final : public AbstractFunction {
     List<const void*> states;
     for (const Tensor& tensor : function.captures) states.push_back(&tensor.state());
     for (const Variable& variable : function.variables) states.push_back(&variable.state());
-    std::sort(states.begin(), states.end(), std::less<>());
+    std::ranges::sort(states, std::less<>());
     return states;
   }
 

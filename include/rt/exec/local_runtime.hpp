@@ -53,9 +53,9 @@ class LocalRuntime final : public Runtime {
     return frame != nullptr ? frame->trace : 0;
   }
   void note_watched(const Tensor& tensor) override {
+    if (current_trace() == 0) return;
     // NOLINTNEXTLINE(*-static-cast-downcast): only a graph context has a trace
-    if (current_trace() != 0)
-      static_cast<GraphContext*>(beneath_tapes()->context)->note_watched(tensor);
+    static_cast<GraphContext*>(beneath_tapes()->context)->note_watched(tensor);
   }
   std::uint64_t next_trace() noexcept override { return ++traces_; }
 

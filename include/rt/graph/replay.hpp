@@ -12,6 +12,15 @@
 
 namespace rt::detail {
 
+inline std::vector<std::size_t> count_uses(const Graph& graph) {
+  std::vector<std::size_t> uses(graph.nodes.size());
+  for (const NodeId output : graph.outputs) ++uses[output];
+  for (const Node& node : graph.nodes) {
+    for (const NodeId input : node.inputs) ++uses[input];
+  }
+  return uses;
+}
+
 /// Issues a function's ops one by one in `context`, so that a tape can follow them. `variables` has
 /// one for each slot of the function; those of its local variables are not used.
 inline void replay(const Function& function, AbstractContext& context, Inputs arguments,
@@ -23,11 +32,7 @@ inline void replay(const Function& function, AbstractContext& context, Inputs ar
     const std::optional<Variable>& local = locals[slot];
     return local ? *local : *variables[slot];
   };
-  std::vector<std::size_t> uses(values.size());
-  for (const NodeId output : graph.outputs) ++uses[output];
-  for (const Node& node : graph.nodes) {
-    for (const NodeId input : node.inputs) ++uses[input];
-  }
+  std::vector<std::size_t> uses = count_uses(graph);
   for (NodeId id = 0; id < values.size(); ++id) {
     const Node& node = graph[id];
     const std::size_t index = node.payload;

@@ -52,9 +52,10 @@ class Operand {
 
   /// This operand as a tensor of `dtype`. `holder` keeps it, if a new one is needed.
   const Tensor& as(DType dtype, detail::Runtime& runtime, Tensor& holder) const {
-    if (is_number()) return holder = runtime.literal(dtype, number_);
-    const Tensor& value = tensor_ != nullptr ? *tensor_ : (holder = variable_->read());
-    return value.dtype() == dtype ? value : (holder = astype(value, dtype));
+    if (tensor_ != nullptr && tensor_->dtype() == dtype) return *tensor_;
+    if (tensor_ != nullptr) return holder = astype(*tensor_, dtype);
+    if (variable_ != nullptr) return holder = astype(variable_->read(), dtype);
+    return holder = runtime.literal(dtype, number_);
   }
 
  private:

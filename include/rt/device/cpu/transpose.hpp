@@ -37,21 +37,21 @@ void transpose_square(const std::byte* from, std::int64_t from_step, std::byte* 
   }
 }
 
-/// `from` has `rows` by `columns` elements.
+/// `from` has `height` rows of `width` elements.
 template <std::int64_t Bytes>
-void transpose(const std::byte* from, std::int64_t from_step, std::int64_t rows,
-               std::int64_t columns, std::byte* to, std::int64_t to_step) {
+void transpose(const std::byte* from, std::int64_t from_step, std::int64_t height,
+               std::int64_t width, std::byte* to, std::int64_t to_step) {
   constexpr std::int64_t side = 16 / Bytes;
-  const std::int64_t square_rows = rows / side * side;
-  const std::int64_t square_columns = columns / side * side;
-  for (std::int64_t i = 0; i < square_rows; i += side) {
-    for (std::int64_t j = 0; j < square_columns; j += side) {
+  const std::int64_t square_height = height / side * side;
+  const std::int64_t square_width = width / side * side;
+  for (std::int64_t i = 0; i < square_height; i += side) {
+    for (std::int64_t j = 0; j < square_width; j += side) {
       transpose_square<Bytes>(from + i * from_step + j * Bytes, from_step,
                               to + j * to_step + i * Bytes, to_step);
     }
   }
-  for (std::int64_t i = 0; i < rows; ++i) {
-    for (std::int64_t j = i < square_rows ? square_columns : 0; j < columns; ++j) {
+  for (std::int64_t i = 0; i < height; ++i) {
+    for (std::int64_t j = i < square_height ? square_width : 0; j < width; ++j) {
       std::memcpy(to + j * to_step + i * Bytes, from + i * from_step + j * Bytes, Bytes);
     }
   }

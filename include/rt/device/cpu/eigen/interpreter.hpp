@@ -74,10 +74,10 @@ class Interpreter final : public Routine {
   static constexpr std::size_t tile = 256;
 
   struct Step {
-    Op op;
-    std::size_t bytes;  ///< Of one lane.
-    std::array<std::uint32_t, 3> args;
-    std::uint16_t stream;
+    Op op = Op::constant;
+    std::size_t bytes = 0;  ///< Of one lane.
+    std::array<std::uint32_t, 3> args{};
+    std::uint16_t stream = 0;
     std::size_t place = 0;  ///< The offset of its lanes in the scratch, or among the constants.
     bool outlives_section = false;
     std::uint64_t identity = 0;
