@@ -27,6 +27,15 @@ else()
   target_compile_definitions(rt_headers INTERFACE RT_NO_XBYAK)
 endif()
 
+find_package(nlohmann_json CONFIG QUIET)
+if(nlohmann_json_FOUND)
+  add_library(rt_profiler INTERFACE)
+  add_library(rt::profiler ALIAS rt_profiler)
+  target_link_libraries(rt_profiler INTERFACE rt::rt nlohmann_json::nlohmann_json)
+else()
+  message(STATUS "No nlohmann/json found: rt::profiler is left out")
+endif()
+
 # For the project's own targets only.
 add_library(rt_warnings INTERFACE)
 if(RT_DEVELOP)

@@ -29,15 +29,42 @@ function(rt_add_test name)
   endif()
 endfunction()
 
-rt_add_test(rt_tests
+# The tests of devices, queues, threads and memory. They are linked with a simulated device here,
+# and with a GPU in cuda/.
+add_library(rt_runtime_cases OBJECT
+  runtime/async_test.cpp
+  runtime/copies_test.cpp
+  runtime/custom_kernel_test.cpp
+  runtime/device_manager_test.cpp
+  runtime/embedding_test.cpp
+  runtime/memory_test.cpp
+  runtime/placement_test.cpp
+  runtime/profiler_test.cpp
+  runtime/threads_test.cpp
+  support/accelerator.cpp)
+target_link_libraries(rt_runtime_cases PUBLIC rt_test_support PRIVATE rt::profiler rt_warnings)
+
+rt_add_test(rt_runtime_tests
+  allocator_laws_test.cpp
+  borrowed_threads_test.cpp
+  by_name_functions_test.cpp
   caching_test.cpp
   devices_test.cpp
-  errors_test.cpp
   exec_test.cpp
+  pool_test.cpp
+  support/simulated_accelerator.cpp
+  LIBRARIES rt_runtime_cases
+  LABELS runtime)
+
+rt_add_test(rt_tests
+  by_name_test.cpp
+  device_name_test.cpp
+  errors_test.cpp
   handles_test.cpp
   jit_test.cpp
   ops_test.cpp
   plan_test.cpp
+  processors_test.cpp
   random_programs_test.cpp
   tape_test.cpp
   values_test.cpp)
@@ -59,7 +86,7 @@ foreach(header IN LISTS headers)
   file(CONFIGURE OUTPUT ${source} CONTENT "#include <${header}>\n")
   target_sources(rt_headers_alone PRIVATE ${source})
 endforeach()
-target_link_libraries(rt_headers_alone PRIVATE rt::rt rt_warnings)
+target_link_libraries(rt_headers_alone PRIVATE rt::profiler GTest::gtest rt_warnings)
 target_compile_options(rt_headers_alone PRIVATE -O0 -g0)
 set_target_properties(rt_headers_alone PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 

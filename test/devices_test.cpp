@@ -6,8 +6,6 @@
 namespace rt::test {
 namespace {
 
-std::string home(const Tensor& x) { return x.device().name(); }
-
 /// A context with a simulated device first, and a tensor on each device.
 template <ContextPtr (*Make)(Settings)>
 class TwoDevices : public testing::Test {

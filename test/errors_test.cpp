@@ -14,8 +14,10 @@ using Matrix = const Tensor&;
 
 void expect_error(AbstractContext& ctx, Code code, Words words, Tensor (*call)(Matrix)) {
   const Tensor m = ctx.ones({2, 3});
-  EXPECT_TRUE(fails(code, words, [&] { call(m); })) << "eager " << *words.begin();
-  EXPECT_TRUE(fails(code, words, [&] { jit(call)(m); })) << "jit " << *words.begin();
+  EXPECT_TRUE(fails(code, words, [&] { call(m), ctx.synchronize(); }))
+      << "eager " << *words.begin();
+  EXPECT_TRUE(fails(code, words, [&] { jit(call)(m), ctx.synchronize(); }))
+      << "jit " << *words.begin();
   EXPECT_TRUE(holds(sum(m + 1), {12}));
 }
 

@@ -225,7 +225,8 @@ TEST_F(Effects, ACallThatFailsLeavesVariablesAsTheyWere) {
       v.assign(v + 1);
       return take(v, index);
     });
-    EXPECT_TRUE(fails(Code::out_of_range, {"100"}, [&] { f(on.scalar(100)); }));
+    EXPECT_TRUE(
+        fails(Code::out_of_range, {"100"}, [&] { return f(on.scalar(100)).item<float>(); }));
     {
       const Tape tape(on);
       EXPECT_TRUE(fails(Code::out_of_range, {"100"}, [&] { f(on.scalar(100)); }));

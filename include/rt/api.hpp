@@ -8,6 +8,7 @@
 #include <rt/core/context.hpp>
 #include <rt/core/tensor.hpp>
 #include <rt/core/variable.hpp>
+#include <rt/device/placement.hpp>
 #include <rt/jit.hpp>
 #include <rt/ops/activation.hpp>
 #include <rt/ops/creation.hpp>

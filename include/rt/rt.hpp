@@ -7,6 +7,7 @@
 #include <rt/context.hpp>
 #include <rt/device/caching.hpp>
 #include <rt/device/cpu.hpp>
-#include <rt/device/placement.hpp>
+#include <rt/device/pool.hpp>
 #include <rt/device/simulated.hpp>
+#include <rt/exec/borrowed_threads.hpp>
 // IWYU pragma: end_exports

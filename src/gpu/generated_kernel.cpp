@@ -48,7 +48,8 @@ void GeneratedKernel::run(Schedule& schedule) {
   for (std::size_t i = 0; i < faults.size(); ++i) {
     const auto [found, index] = faults.at(i);
     if (found == 0) continue;
-    fail_index(static_cast<std::int64_t>(index), arguments.parameters.at(i).indexed_size);
+    fail_index(static_cast<std::int64_t>(index), arguments.parameters.at(i).indexed_size,
+               kernel_.kind);
   }
 }
 

@@ -167,7 +167,7 @@ Array decode(const Spec& spec, const std::vector<std::byte>& bytes) {
 }
 
 Tensor upload(AbstractContext& context, const Array& array) {
-  return context.runtime().upload(encode(array).data(), {array.dtype, array.shape});
+  return context.runtime().upload(encode(array).data(), {array.dtype, array.shape}, {});
 }
 
 Array download(const Tensor& tensor) {

@@ -17,6 +17,8 @@ namespace rt::test {
 using Floats = std::vector<float>;
 using Words = std::initializer_list<std::string_view>;
 
+inline const std::string& home(const Tensor& x) { return x.device().name(); }
+
 /// A float32 vector.
 Tensor vector_of(AbstractContext& context, const Floats& values);
 

@@ -68,7 +68,11 @@ const std::vector<Target>& targets() {
       {"x86", make<placement::Silent, Cpu<Roomy, X86Backend>>},
 #endif
       {"eigen", make<placement::Silent, Cpu<Roomy, EigenBackend>>},
-      {"simulated", make_silent}};
+      {"simulated", make_silent},
+      {"async", [](Settings settings) {
+         return ContextPtr(
+             new Context<>({.threads = settings.threads, .seed = settings.seed, .async = true}));
+       }}};
   return all;
 }
 
@@ -80,6 +84,16 @@ ContextPtr make_silent(Settings settings) {
 
 ContextPtr make_explicit(Settings settings) {
   return make<placement::Explicit, Simulated<>, Cpu<>>(settings);
+}
+
+ContextPtr simulated_context(const Options& options) {
+  return std::make_unique<Context<Devices<Simulated<>, Cpu<>>>>(options);
+}
+
+std::function<ContextPtr(const Options&)> simulated_manager(const Options& options) {
+  return [manager = DeviceManager<Devices<Simulated<>, Cpu<>>>(options)](const Options& own) {
+    return ContextPtr(new Context(manager, own));
+  };
 }
 
 ContextPtr make_capped() { return make<placement::Explicit, Simulated<Capped>, Cpu<Capped>>({}); }

@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
 
 #include <rt/core/context.hpp>
+#include <rt/exec/options.hpp>
 
 /// Every context that the tests use. They are constructed in one file, because that is slow to
 /// compile.
@@ -25,8 +27,8 @@ struct Target {
   ContextPtr (*make)(Settings);
 };
 
-/// Each CPU back end of this build, on memory that starts dirty and notices overruns; and a
-/// simulated device.
+/// Each CPU back end of this build, on memory that starts dirty and notices overruns; a
+/// simulated device; and the CPU in async mode.
 const std::vector<Target>& targets();
 
 /// `Context<>`
@@ -35,6 +37,10 @@ ContextPtr make_cpu(Settings settings = {});
 /// A simulated device and then the CPU, under each placement policy.
 ContextPtr make_silent(Settings settings = {});
 ContextPtr make_explicit(Settings settings = {});
+
+/// The first of those with any options, and a maker of contexts that share one manager's devices.
+ContextPtr simulated_context(const Options& options);
+std::function<ContextPtr(const Options&)> simulated_manager(const Options& options);
 
 /// The bytes that each device of `make_capped` has.
 constexpr std::size_t memory_cap = std::size_t{1} << 20;

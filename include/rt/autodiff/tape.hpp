@@ -33,18 +33,20 @@ class Tape {
   /// Records nothing more. Gradients of what is recorded can still be asked for.
   void stop() { tape_->stop(); }
 
-  /// The gradient of the sum of `target`; zeros for a source that it does not depend on. Ends the
-  /// tape unless that is persistent.
-  Tensor gradient(const Tensor& target, Source source) {
-    return std::move(tape_->gradient(target, {&source, 1}).front());
+  /// The gradient of the sum of `target`, or of `target * seed`; zeros for a source that it does
+  /// not depend on. Ends the tape unless that is persistent.
+  Tensor gradient(const Tensor& target, Source source, const Tensor& seed = {}) {
+    return std::move(tape_->gradient(target, {&source, 1}, seed).front());
   }
-  std::vector<Tensor> gradient(const Tensor& target, std::initializer_list<Source> sources) {
-    return tape_->gradient(target, sources);
+  std::vector<Tensor> gradient(const Tensor& target, std::initializer_list<Source> sources,
+                               const Tensor& seed = {}) {
+    return tape_->gradient(target, sources, seed);
   }
   /// For a vector of tensors, of variables, or of `Source`s.
   template <class T>
-  std::vector<Tensor> gradient(const Tensor& target, const std::vector<T>& sources) {
-    return tape_->gradient(target, std::vector<Source>(sources.begin(), sources.end()));
+  std::vector<Tensor> gradient(const Tensor& target, const std::vector<T>& sources,
+                               const Tensor& seed = {}) {
+    return tape_->gradient(target, std::vector<Source>(sources.begin(), sources.end()), seed);
   }
 
  private:

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory_resource>
 #include <span>
 #include <string_view>
 #include <thread>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include <rt/autodiff/recording.hpp>
 #include <rt/autodiff/rules.hpp>
 #include <rt/core/abstract_tape.hpp>
 #include <rt/core/inline_vector.hpp>
@@ -19,7 +18,6 @@
 namespace rt::detail {
 
 /// Passes each op to the context beneath, and records those that depend on something watched.
-/// The record is flat, so neither the backward pass nor destruction recurses on its length.
 class TapeContext final : public AbstractTape {
  public:
   TapeContext(Runtime& owner, bool is_persistent)
@@ -38,18 +36,16 @@ class TapeContext final : public AbstractTape {
         std::ranges::none_of(inputs, is_followed)) {
       return;
     }
-    const std::size_t first = slots_.size();
-    for (const Tensor* input : inputs) slots_.push_back({*input, id_of(&input->state())});
-    add_record(operation, first, outputs);
+    recording_.add(operation, inputs, outputs);
+    if (passes_ == 0) recording_.forget_unused();
   }
 
-  /// Each read is recorded as an identity op on the variable, so that their gradients add up.
+  /// Each read is recorded, so that their gradients add up.
   Tensor read(const Variable& variable) override {
     Tensor value = parent().read(variable);
     if (!is_floating(variable.dtype())) return value;
-    if (id_of(&variable.state()) == none) variables_.push_back(variable);
-    slots_.push_back({value, name(&variable.state())});
-    add_record({.op = Op::identity}, slots_.size() - 1, {&value, 1});
+    recording_.add_read(variable, value);
+    if (passes_ == 0) recording_.forget_unused();
     return value;
   }
 
@@ -60,7 +56,7 @@ class TapeContext final : public AbstractTape {
   void watch(const Tensor& tensor) override {
     check_open("watch", tensor);
     runtime().note_watched(tensor);
-    follow(tensor);
+    recording_.watch(tensor);
   }
 
   void stop() override {
@@ -68,8 +64,10 @@ class TapeContext final : public AbstractTape {
     scope_.end();
   }
 
-  std::vector<Tensor> gradient(const Tensor& target, std::span<const Source> sources) override {
+  std::vector<Tensor> gradient(const Tensor& target, std::span<const Source> sources,
+                               const Tensor& seed) override {
     check_open("gradient", target);
+    if (seed.has_value()) check_seed(seed, target);
     for (const Source& source : sources) {
       if (source.tensor != nullptr) check_open("gradient", *source.tensor);
       if (source.variable == nullptr) continue;
@@ -78,8 +76,8 @@ class TapeContext final : public AbstractTape {
       // A trace must know of each variable that the function names, even one that it never reads.
       if (trace_ != 0 && id_of(source) == none) static_cast<void>(source.variable->read());
     }
-    const Tensor ones = ones_like(target);
-    std::vector<Tensor> gradients = backward({&target, 1}, {&ones, 1}, sources);
+    const Tensor first = seed.has_value() ? seed.to(target.device()) : ones_like(target);
+    std::vector<Tensor> gradients = backward({&target, 1}, {&first, 1}, sources);
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const Variable* variable = sources[i].variable;
       if (gradients[i].has_value()) {
@@ -94,61 +92,40 @@ class TapeContext final : public AbstractTape {
   }
 
  private:
-  using Id = std::uint32_t;
-  static constexpr Id none = 0;
-  static constexpr std::size_t no_record = SIZE_MAX;
+  using Id = Recording::Id;
+  using Slot = Recording::Slot;
+  using Record = Recording::Record;
+  static constexpr Id none = Recording::none;
 
-  /// Holding the tensor also keeps its address, which names it, from being reused.
-  struct Slot {
-    Tensor tensor;
-    Id id = none;
-  };
-
-  /// An op. Its inputs and then its outputs are in `slots_`, from `first` on.
-  struct Record {
-    Operation operation;
-    std::size_t first = 0;
-    std::size_t inputs = 0;
-    std::size_t outputs = 0;
-  };
-
-  /// The state of one backward pass, by id.
+  /// The state of one backward pass, by id. While it lives, the recording keeps its numbering.
   struct Pass {
     enum Need : std::uint8_t { unneeded, on_the_way, source };
+
+    explicit Pass(TapeContext& owner)
+        : needs(owner.recording_.ids()), gradients(needs.size()), count(++owner.passes_) {}
+    Pass(const Pass&) = delete;
+    Pass& operator=(const Pass&) = delete;
+    ~Pass() { --count; }
+
     List<Need> needs;
-    std::vector<Tensor> gradients;
+    List<Tensor> gradients;
+    int& count;
   };
 
   AbstractContext& parent() { return runtime().beneath(scope_.frame()); }
 
-  [[nodiscard]] Id id_of(const void* state) const {
-    const auto found = ids_.find(state);
-    return found != ids_.end() ? found->second : none;
-  }
+  [[nodiscard]] Id id_of(const void* state) const { return recording_.id_of(state); }
 
   [[nodiscard]] Id id_of(const Source& source) const {
     if (source.tensor != nullptr) return id_of(&source.tensor->state());
     return id_of(&source.variable->state());
   }
 
-  Id name(const void* state) {
-    producers_.push_back(no_record);
-    return ids_.try_emplace(state, static_cast<Id>(producers_.size() - 1)).first->second;
-  }
-
-  void follow(const Tensor& tensor) {
-    slots_.push_back({tensor, none});
-    if (is_floating(tensor.dtype())) slots_.back().id = name(&tensor.state());
-  }
-
-  /// The op's inputs are the slots from `first` on.
-  void add_record(const Operation& operation, std::size_t first, std::span<const Tensor> outputs) {
-    const std::size_t inputs = slots_.size() - first;
-    for (const Tensor& output : outputs) follow(output);
-    records_.push_back({operation, first, inputs, outputs.size()});
-    for (const Slot& output : std::span(slots_).last(outputs.size())) {
-      if (output.id != none) producers_[output.id] = records_.size() - 1;
-    }
+  void check_seed(const Tensor& seed, const Tensor& target) const {
+    check_usable("gradient", seed.state(), runtime(), trace_);
+    if (seed.spec() == target.spec()) return;
+    fail(Code::invalid_argument, "gradient: the target is ", target.spec(),
+         ", and the gradient given for it is ", seed.spec());
   }
 
   void check_thread(std::string_view op) const {
@@ -181,16 +158,17 @@ class TapeContext final : public AbstractTape {
       has_ended_ = true;
       scope_.end();
     }
-    std::vector<Id> source_ids;
+    List<Id> source_ids;
     for (const Source& source : sources) source_ids.push_back(id_of(source));
-    const std::vector<std::size_t> history = history_of(targets);
-    Pass pass = plan_pass(history, source_ids);
+    const List<std::size_t> history = recording_.history_of(targets);
+    Pass pass(*this);
+    mark_needs(pass, history, source_ids);
     Scope device(runtime(), {});
     for (std::size_t i = 0; i < targets.size(); ++i) {
       const Id id = id_of(&targets[i].state());
       if (id != none) accumulate(pass.gradients[id], seeds[i], targets[i], device);
     }
-    for (std::size_t i = history.size(); i-- > 0;) visit(records_[history[i]], pass, device);
+    for (const std::size_t index : history) visit(recording_.record(index), pass, device);
 
     std::vector<Tensor> results;
     for (std::size_t i = 0; i < sources.size(); ++i) {
@@ -198,50 +176,32 @@ class TapeContext final : public AbstractTape {
                              &sources[i].tensor->state() == &targets[0].state();
       results.push_back(is_target ? seeds[0] : pass.gradients[source_ids[i]]);
     }
-    if (!is_persistent_) slots_ = {};
+    if (!is_persistent_) recording_ = {};
     return results;
   }
 
-  /// The records that the targets depend on, in order.
-  [[nodiscard]] std::vector<std::size_t> history_of(std::span<const Tensor> targets) const {
-    std::vector<std::size_t> history;
-    List<bool> is_listed(records_.size());
-    const auto list = [&](Id id) {
-      const std::size_t record = producers_[id];
-      if (record == no_record || is_listed[record]) return;
-      is_listed[record] = true;
-      history.push_back(record);
-    };
-    for (const Tensor& target : targets) list(id_of(&target.state()));
-    for (std::size_t next = 0; next < history.size(); ++next) {  // NOLINT(*-loop-convert): it grows
-      const Record& record = records_[history[next]];
-      for (const Slot& input : std::span(&slots_[record.first], record.inputs)) list(input.id);
-    }
-    std::ranges::sort(history);
-    return history;
-  }
-
   /// Marks the values that lie between a source and a target.
-  [[nodiscard]] Pass plan_pass(std::span<const std::size_t> history,
-                               std::span<const Id> sources) const {
-    Pass pass{List<Pass::Need>(producers_.size()), std::vector<Tensor>(producers_.size())};
+  void mark_needs(Pass& pass, std::span<const std::size_t> history, std::span<const Id> sources) {
     for (const Id id : sources) pass.needs[id] = id == none ? Pass::unneeded : Pass::source;
     const auto is_needed = [&](const Slot& slot) { return pass.needs[slot.id] != Pass::unneeded; };
-    for (const std::size_t index : history) {
-      const Record& record = records_[index];
-      const std::span slots(&slots_[record.first], record.inputs + record.outputs);
+    for (std::size_t i = history.size(); i-- > 0;) {
+      const Record& record = recording_.record(history[i]);
+      const std::span slots = recording_.slots(record);
       if (std::ranges::none_of(slots.first(record.inputs), is_needed)) continue;
       for (const Slot& output : slots.last(record.outputs)) {
         if (output.id != none && !is_needed(output)) pass.needs[output.id] = Pass::on_the_way;
       }
     }
-    return pass;
+  }
+
+  static void work_on(const AbstractDevice& device, Scope& scope) {
+    scope.frame().request = {&device, DeviceRequest::gradient};
   }
 
   /// A gradient lives on the device of its value.
   static void accumulate(Tensor& total, const Tensor& part, const Tensor& value, Scope& device) {
     if (!part.has_value()) return;
-    device.frame().device = value.state().device;
+    work_on(value.device(), device);
     Tensor fitted = unbroadcast(part.to(value.device()), value.shape());
     total = total.has_value() ? total + fitted : std::move(fitted);
   }
@@ -249,12 +209,13 @@ class TapeContext final : public AbstractTape {
   /// Sends the gradients of an op's outputs to its inputs, working on the device where it ran.
   /// Takes a copy of the record, because a persistent tape grows meanwhile.
   void visit(Record record, Pass& pass, Scope& device) {
+    if (record.inputs == 0) return;
     const std::size_t count = record.inputs + record.outputs;
     InlineVector<Tensor, 4> values(count);
     InlineVector<Id, 4> ids(count);
     InlineVector<Tensor, 1> gradients(record.outputs);
     for (std::size_t i = 0; i < count; ++i) {
-      Slot& slot = slots_[record.first + i];
+      Slot& slot = recording_.slots(record)[i];
       values[i] = is_persistent_ ? slot.tensor : std::move(slot.tensor);
       ids[i] = pass.needs[slot.id] != Pass::unneeded ? slot.id : none;
       if (i < record.inputs) continue;
@@ -262,14 +223,23 @@ class TapeContext final : public AbstractTape {
       gradients[i - record.inputs] =
           pass.needs[slot.id] == Pass::source ? gradient : std::move(gradient);
     }
-    if (std::ranges::none_of(gradients, &Tensor::has_value)) return;
+    if (std::ranges::none_of(gradients, &Tensor::has_value) ||
+        std::ranges::all_of(std::span(ids).first(record.inputs),
+                            [](Id id) { return id == none; })) {
+      return;
+    }
 
     const std::span outputs = std::span(values).last(record.outputs);
-    const AbstractDevice& ran_on = outputs[0].device();
-    device.frame().device = &ran_on;
+    const bool is_composite = record.operation.op == Op::composite;
+    const AbstractDevice& ran_on = is_composite ? outputs[0].producer() : outputs[0].device();
+    work_on(ran_on, device);
     InlineVector<Tensor, 3> inputs(record.inputs);
     for (std::size_t i = 0; i < record.inputs; ++i) {
       inputs[i] = record.operation.op == Op::transfer ? values[i] : values[i].to(ran_on);
+    }
+    for (std::size_t i = 0; is_composite && i < record.outputs; ++i) {
+      outputs[i] = outputs[i].to(ran_on);
+      if (gradients[i].has_value()) gradients[i] = gradients[i].to(ran_on);
     }
     const InlineVector<Tensor, 3> parts =
         input_gradients({record.operation, inputs, outputs, gradients}, ids, gradients);
@@ -306,12 +276,16 @@ class TapeContext final : public AbstractTape {
 
   /// Differentiates a composite by running its decomposition again, on a tape of its own.
   InlineVector<Tensor, 3> through_parts(const Backward& op, std::span<const Id> ids) {
+    if (op.operation.composite->decompose == nullptr) {
+      fail(Code::invalid_argument, op.operation.name(),
+           ": has no gradient rule and no decomposition; give it one, or use stop_gradient");
+    }
     std::vector<Tensor> inputs;
     for (const Tensor& input : op.inputs) inputs.push_back(unary(Op::identity, input));
     TapeContext tape(runtime(), false);
     List<const Tensor*> borrowed;
     for (const Tensor& input : inputs) {
-      if (ids[borrowed.size()] != none) tape.follow(input);
+      if (ids[borrowed.size()] != none) tape.recording_.watch(input);
       borrowed.push_back(&input);
     }
     std::vector<Tensor> outputs(op.outputs.size());
@@ -330,12 +304,8 @@ class TapeContext final : public AbstractTape {
   std::uint64_t trace_;
   bool is_persistent_;
   bool has_ended_ = false;
-  std::pmr::monotonic_buffer_resource id_memory_;
-  std::pmr::unordered_map<const void*, Id> ids_{&id_memory_};
-  std::vector<std::size_t> producers_{no_record};  ///< The record that made each id.
-  List<Slot> slots_;
-  List<Record> records_;
-  std::vector<Variable> variables_;
+  int passes_ = 0;  ///< Backward passes that are under way.
+  Recording recording_;
   Scope scope_;
 };
 

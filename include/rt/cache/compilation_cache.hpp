@@ -45,6 +45,20 @@ class CompilationCache {
     return compilations_;
   }
 
+  /// How many calls of `get` have found their key.
+  [[nodiscard]] std::size_t hits() const {
+    const std::scoped_lock lock(mutex_);
+    return hits_;
+  }
+
+  /// Compilations that are under way still reach their callers.
+  void clear() {
+    std::unordered_map<Key, Entry, Hash> evicted;  // Destroyed after the lock is released.
+    const std::scoped_lock lock(mutex_);
+    evicted.swap(entries_);
+    by_recency_.clear();
+  }
+
  private:
   struct Slot {
     std::mutex compiling;
@@ -67,6 +81,7 @@ class CompilationCache {
     const Entry& entry = found->second;
     by_recency_.splice(by_recency_.begin(), by_recency_, entry.recency);
     if (!entry.slot->executable) pending = entry.slot;
+    ++hits_;
     return entry.slot->executable;
   }
 
@@ -103,6 +118,7 @@ class CompilationCache {
   std::unordered_map<Key, Entry, Hash> entries_;
   std::list<const Key*> by_recency_;
   std::size_t compilations_ = 0;
+  std::size_t hits_ = 0;
 };
 
 }  // namespace rt

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <rt/cache/compilation_cache.hpp>
 #include <rt/core/device.hpp>
 #include <rt/core/hash.hpp>
 #include <rt/core/inline_vector.hpp>
@@ -57,5 +58,8 @@ class Signature {
   InlineVector<std::uint64_t, 32> words_;
   std::uint64_t hash_ = 0;
 };
+
+/// All of rt's own caches are of this one type, so that it is compiled once.
+using SignatureCache = CompilationCache<Signature, void, Signature::Hash>;
 
 }  // namespace rt::detail

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include <rt/compile/kernel.hpp>
 #include <rt/core/dtype.hpp>
 #include <rt/core/error.hpp>
 #include <rt/core/shape.hpp>
@@ -45,8 +46,10 @@ class CompiledKernel {
   virtual void launch(const Launch&) = 0;
 };
 
-[[noreturn]] inline void fail_index(std::int64_t index, std::int64_t size) {
-  fail(Code::out_of_range, "the index ", index, " is out of range for an axis of size ", size);
+[[noreturn]] inline void fail_index(std::int64_t index, std::int64_t size,
+                                    Kernel::Kind kind = Kernel::Kind::map) {
+  fail(Code::out_of_range, kind == Kernel::Kind::scatter ? "scatter_add" : "take", ": the index ",
+       index, " is out of range for an axis of size ", size);
 }
 
 /// A batch of float32 or float64 products `c = a * b`, where `a` is m by k, `b` is k by n, and `c`

@@ -75,6 +75,16 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
   return plan;
 }
 
+/// The ops of a step, as in "add tanh".
+[[gnu::cold]] inline std::string ops_of(const Step& step) {
+  std::string text = step.product ? "matmul" : "";
+  for (const Instruction& instruction : step.kernel.code) {
+    if (primitive(instruction.op).family == Family::internal) continue;
+    text += join(text.empty() ? "" : " ", instruction.op);
+  }
+  return text.empty() ? "copy" : text;
+}
+
 /// A step as in `rows[64, 10] max subtract exp sum divide: in0 -> out0`.
 [[gnu::cold]] inline std::string describe(const Step& step, const Plan& plan) {
   std::string text;
@@ -83,10 +93,8 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
                 Dims{product->m, product->k}, Dims{product->k, product->n});
   } else {
     constexpr std::array kinds{"map", "rows", "reduce", "scatter"};
-    text = join(kinds.at(static_cast<std::size_t>(step.kernel.kind)), step.sizes);
-    for (const Instruction& instruction : step.kernel.code) {
-      if (primitive(instruction.op).family != Family::internal) text += join(' ', instruction.op);
-    }
+    text =
+        join(kinds.at(static_cast<std::size_t>(step.kernel.kind)), step.sizes, ' ', ops_of(step));
   }
   std::string reads;
   std::string writes;

@@ -25,7 +25,9 @@ class AbstractTape : public AbstractContext {
  public:
   virtual void watch(const Tensor&) = 0;
   virtual void stop() = 0;
-  virtual std::vector<Tensor> gradient(const Tensor& target, std::span<const Source>) = 0;
+  /// An empty seed stands for ones.
+  virtual std::vector<Tensor> gradient(const Tensor& target, std::span<const Source>,
+                                       const Tensor& seed) = 0;
 
  protected:
   using AbstractContext::AbstractContext;

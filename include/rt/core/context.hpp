@@ -38,22 +38,23 @@ class AbstractContext {
 
   /// A tensor with a copy of `values`, in row-major order.
   template <Element T>
-  Tensor tensor(std::span<const T> values, const Shape& shape) {
+  Tensor tensor(std::span<const T> values, const Shape& shape, AllocatorAttributes memory = {}) {
     detail::check_shape("tensor", shape);
     if (static_cast<std::int64_t>(values.size()) != shape.product()) {
       fail(Code::invalid_argument, "tensor: ", values.size(), " values do not fill the shape ",
            shape, ", which holds ", shape.product());
     }
-    return runtime().upload(values.data(), {dtype_of<T>(), shape});
+    return runtime().upload(values.data(), {dtype_of<T>(), shape}, memory);
   }
   template <Element T>
-  Tensor tensor(std::initializer_list<T> values, const Shape& shape) {
-    return tensor(std::span<const T>(values), shape);
+  Tensor tensor(std::initializer_list<T> values, const Shape& shape,
+                AllocatorAttributes memory = {}) {
+    return tensor(std::span<const T>(values), shape, memory);
   }
   /// The same, with the dtype taken from a contiguous range.
   template <std::ranges::contiguous_range Range>
-  Tensor tensor(const Range& values, const Shape& shape) {
-    return tensor(std::span<const std::ranges::range_value_t<Range>>(values), shape);
+  Tensor tensor(const Range& values, const Shape& shape, AllocatorAttributes memory = {}) {
+    return tensor(std::span<const std::ranges::range_value_t<Range>>(values), shape, memory);
   }
 
   /// A rank-0 tensor of the dtype of `T`.
@@ -80,17 +81,43 @@ class AbstractContext {
   [[nodiscard]] std::span<const AbstractDevice* const> devices() const {
     return runtime().devices();
   }
-  /// The device named "CPU:0", or the first of a type such as "GPU". If it is in the device list
-  /// but could not start, the error says why.
+  /// Their types, by priority.
+  [[nodiscard]] std::vector<std::string_view> device_types() const {
+    std::vector<std::string_view> types;
+    for (const AbstractDevice* each : devices()) {
+      if (types.empty() || types.back() != each->type()) types.push_back(each->type());
+    }
+    return types;
+  }
+  /// The first device that a full or partial name matches; for an empty name, the CPU. If it is in
+  /// the device list but could not start, the error says why.
   [[nodiscard]] const AbstractDevice& device(std::string_view name) const {
     return runtime().device(name);
   }
-  /// Sends this thread's ops to one device.
-  Scope on(const AbstractDevice& device) { return {runtime(), {.device = &own(device)}}; }
-  Scope on(std::string_view device_name) { return on(device(device_name)); }
 
-  /// Waits for the queued work of every device.
+  /// Sends this thread's ops to one device.
+  Scope on(const AbstractDevice& device) { return {runtime(), {.request = {&own(device)}}}; }
+  /// The same by name. One that sets no type or index leaves the choice to the policy again.
+  Scope on(std::string_view name) { return {runtime(), {.request = runtime().request(name)}}; }
+
+  /// Replaces the placement policy on this thread.
+  template <Placement Policy>
+  Scope with_placement(Policy /*policy*/) {
+    return {runtime(), {.placement = detail::rules_of<Policy>()}};
+  }
+
+  /// Turns async mode on or off for this thread.
+  Scope with_async(bool async = true) {
+    return {runtime(), {.execution = async ? detail::Execution::async : detail::Execution::sync}};
+  }
+  [[nodiscard]] bool is_async() const { return runtime().is_async(); }
+
+  /// Waits for all queued work. Throws, once, if an async op failed and nobody has read its error.
   void synchronize() { runtime().synchronize(); }
+
+  /// Forgets the kernels of eager ops. Work that is under way goes on, and so do jitted functions.
+  void clear_caches() { runtime().clear_caches(); }
+  [[nodiscard]] Counters counters() const { return runtime().counters(); }
 
   [[nodiscard]] detail::Runtime& runtime() const { return *runtime_; }
 

@@ -1,14 +1,13 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 
-namespace rt {
+#include <rt/core/error.hpp>
+#include <rt/core/memory.hpp>
 
-class Tensor;
+namespace rt {
 
 /// Where a device keeps its tensors.
 enum class MemorySpace : std::uint8_t {
@@ -25,33 +24,49 @@ class AbstractDevice {
 
   /// "CPU", "GPU" or "SIM".
   [[nodiscard]] std::string_view type() const { return type_; }
-  /// The type and an index, as in "CPU:0".
-  [[nodiscard]] std::string name() const { return std::string(type_) + ":0"; }
+  /// Its number among the devices of its type.
+  [[nodiscard]] int index() const { return index_; }
+  /// As in "CPU:0".
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] std::string full_name() const {
+    return "/job:localhost/replica:0/task:0/device:" + name_;
+  }
   [[nodiscard]] MemorySpace space() const { return space_; }
   /// The hardware and how it is driven, for people to read.
   [[nodiscard]] virtual std::string description() const = 0;
 
+  /// The statistics of the allocator that serves these attributes.
+  [[nodiscard]] MemoryStats memory(AllocatorAttributes attributes = {}) const {
+    return home(attributes).memory_stats(attributes);
+  }
+  /// Gives back the memory that it keeps for reuse.
+  virtual void trim() const = 0;
+
+  /// The CPU beside it; null if the device list has none.
+  [[nodiscard]] const AbstractDevice* cpu() const { return cpu_; }
+  /// The device that holds what this one allocates with these attributes: itself, or the CPU.
+  [[nodiscard]] const AbstractDevice& home(AllocatorAttributes attributes) const {
+    if (!attributes.on_host || space_ == MemorySpace::host) return *this;
+    if (cpu_ == nullptr) fail(Code::not_found, "memory on the host needs Cpu<> in the device list");
+    return *cpu_;
+  }
+
   friend bool operator==(const AbstractDevice& a, const AbstractDevice& b) { return &a == &b; }
 
  protected:
-  AbstractDevice(std::string_view type, MemorySpace space) : type_(type), space_(space) {}
+  AbstractDevice(std::string_view type, int index, MemorySpace space)
+      : type_(type), name_(detail::join(type, ':', index)), index_(index), space_(space) {}
+
+  void set_cpu(const AbstractDevice* cpu) { cpu_ = cpu; }
 
  private:
+  [[nodiscard]] virtual MemoryStats memory_stats(AllocatorAttributes) const = 0;
+
   std::string_view type_;
+  std::string name_;
+  int index_;
   MemorySpace space_;
-};
-
-/// What a placement policy knows when it chooses a device for an op.
-struct PlacementRequest {
-  std::string_view op;
-  std::span<const AbstractDevice* const> devices;  ///< Those present, by priority.
-  const AbstractDevice* first_input;               ///< Null if the op has no tensor input.
-};
-
-/// A placement policy, with its type erased.
-struct PlacementRules {
-  const AbstractDevice& (*choose)(const PlacementRequest&) = nullptr;
-  bool (*may_copy)(const Tensor& input, const AbstractDevice& destination) = nullptr;
+  const AbstractDevice* cpu_ = nullptr;
 };
 
 }  // namespace rt

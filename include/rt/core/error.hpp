@@ -20,6 +20,7 @@ enum class Code : std::uint8_t {
   failed_precondition,  ///< The call is wrong at this moment, such as reading a traced tensor.
   resource_exhausted,   ///< No memory is left.
   unavailable,          ///< A device is missing or cannot start.
+  unimplemented,        ///< This kind of context does not do that.
   internal,             ///< A fault in rt, or in a library under it.
 };
 

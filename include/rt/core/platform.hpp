@@ -1,11 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <cfenv>
+#include <chrono>
 #include <cstddef>
 #include <thread>
 
-#include <sched.h>
 #include <unistd.h>
 
 /// What threads need from the processor and the operating system.
@@ -21,15 +20,27 @@ inline void relax(std::size_t turn) {
 #endif
 }
 
-/// How many processors this process may run on.
-inline std::size_t usable_processors() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-    return static_cast<std::size_t>(CPU_COUNT(&allowed));
+/// Spins until `is_met()`, for about `limit` at most, and says whether it was.
+template <class Condition>
+bool spin_until(const Condition& is_met, std::chrono::microseconds limit) {
+  if (is_met()) return true;
+  const auto deadline = std::chrono::steady_clock::now() + limit;
+  for (std::size_t turn = 1; turn % 64 != 0 || std::chrono::steady_clock::now() < deadline;
+       ++turn) {
+    relax(turn);
+    if (is_met()) return true;
   }
-#endif
-  return std::max(1U, std::thread::hardware_concurrency());
+  return false;
+}
+
+/// One type of thread serves all of rt, since each further one is slow to compile.
+inline std::thread start_thread(void (*body)(void*), void* argument) {
+  return std::thread(body, argument);
+}
+
+inline std::size_t physical_memory() {
+  return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) *
+         static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
 }
 
 inline long process_id() { return getpid(); }

@@ -7,11 +7,14 @@
 #include <string>
 #include <string_view>
 
+#include <rt/core/custom_kernel.hpp>
 #include <rt/core/device.hpp>
 #include <rt/core/dtype.hpp>
 #include <rt/core/shape.hpp>
 
 namespace rt {
+
+class Tensor;
 
 /// The primitives. Every op is one of them or a composition of them, and `primitive` describes
 /// each. Brackets list what `Operation::ints` holds.
@@ -70,7 +73,7 @@ enum class Op : std::uint8_t {
   scatter_add,   ///< [axis] (target, indices, updates) Adds in index order.
   update_slice,  ///< [axis, start, count, step] (target, update)
   matmul,        ///< The last two axes are the matrices; the others broadcast.
-  transfer,      ///< To `Operation::device`.
+  transfer,      ///< [] To `Operation::device`; or [1], which leaves the copy as a mirror.
   random_key,    ///< The next key of the context's random sequence, as a number.
   composite,     ///< `Operation::composite`
 
@@ -207,6 +210,8 @@ struct Operation {
   Dims ints{};
 
   [[nodiscard]] std::string_view name() const;
+  /// The op's own kernel for a device, if it has one.
+  [[nodiscard]] const CustomKernel* kernel_for(const AbstractDevice& runner) const;
 
   friend bool operator==(const Operation&, const Operation&) = default;
 };
@@ -219,8 +224,9 @@ struct Backward {
   std::span<const Tensor> output_gradients;
 };
 
-/// An op made of other ops. It stays one named node on a tape and in a graph, and runs as fused
-/// kernels, eagerly too. It must outlive the contexts that use it.
+/// An op beyond the primitives: a decomposition into other ops, kernels of its own for some types
+/// of device, or both. It stays one named node on a tape and in a graph. A decomposition runs as
+/// fused kernels, eagerly too. It must outlive the contexts that use it.
 struct Composite {
   std::string_view name;
   /// Computes the outputs from the inputs alone: no captured tensors, variables or random draws.
@@ -229,6 +235,10 @@ struct Composite {
   /// decomposition is differentiated.
   Tensor (*gradient)(const Backward&, std::size_t input) = nullptr;
   std::size_t outputs = 1;
+  /// Gives the dtypes and shapes that the kernels write, and throws for inputs that they refuse.
+  void (*infer)(const Operation&, std::span<const Spec> inputs, std::span<Spec> outputs) = nullptr;
+  /// A device that has one of these runs it, and any other the decomposition.
+  std::span<const CustomKernel> kernels{};
 };
 
 namespace detail {
@@ -250,6 +260,14 @@ enum class Builtin : std::uint8_t {
 
 inline std::string_view Operation::name() const {
   return composite != nullptr ? composite->name : primitive(op).name;
+}
+
+inline const CustomKernel* Operation::kernel_for(const AbstractDevice& runner) const {
+  if (composite == nullptr) return nullptr;
+  for (const CustomKernel& kernel : composite->kernels) {
+    if (kernel.device_type == runner.type()) return &kernel;
+  }
+  return nullptr;
 }
 
 }  // namespace rt

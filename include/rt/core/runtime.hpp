@@ -6,7 +6,9 @@
 #include <string_view>
 #include <utility>
 
+#include <rt/core/counters.hpp>
 #include <rt/core/device.hpp>
+#include <rt/core/placement.hpp>
 #include <rt/core/primitive.hpp>
 #include <rt/core/scalar.hpp>
 #include <rt/core/shape.hpp>
@@ -19,14 +21,35 @@ namespace detail {
 
 class AbstractFunction;
 class AbstractTape;
+class FunctionLibrary;
+class Monitor;
 class Runtime;
 struct TensorState;
+
+/// What a scope asks for.
+struct DeviceRequest {
+  enum Kind : std::uint8_t {
+    named,      ///< `device`; or if that is null, whatever the scope around it asks for.
+    any,        ///< A name that sets no type or index.
+    softened,   ///< A name that matches nothing, under soft placement.
+    gradient,   ///< `device`, for a backward pass.
+    composite,  ///< `device`, for the parts of an op that has been placed.
+  };
+
+  const AbstractDevice* device = nullptr;
+  Kind kind = named;
+
+  [[nodiscard]] bool is_set() const { return device != nullptr || kind != named; }
+};
+
+enum class Execution : std::uint8_t { inherited, sync, async };
 
 /// One override on a thread's stack of scopes. Fields left empty defer to the frames below.
 struct Frame {
   AbstractContext* context = nullptr;
-  const AbstractDevice* device = nullptr;
+  DeviceRequest request{};
   PlacementRules placement{};
+  Execution execution = Execution::inherited;
   std::uint64_t trace = 0;  ///< Names the trace, if `context` is a graph context.
 
   const Runtime* runtime = nullptr;
@@ -69,13 +92,24 @@ class Runtime {
 
   [[nodiscard]] virtual std::span<const AbstractDevice* const> devices() const = 0;
   [[nodiscard]] virtual const AbstractDevice& device(std::string_view name) const = 0;
-  /// The device for an op. Throws if an input is elsewhere and the policy forbids copying it.
-  virtual const AbstractDevice& place(const Operation&, Inputs) = 0;
+  [[nodiscard]] virtual DeviceRequest request(std::string_view name) const = 0;
+  /// The device for an op, setting `is_requested`, if given, unless it was a free choice. Throws if
+  /// an input is elsewhere and the policy forbids copying it.
+  virtual const AbstractDevice& place(const Operation&, Inputs, bool* is_requested) = 0;
+  /// Waits for the async ops, and reports nothing.
+  virtual void drain() = 0;
   virtual void synchronize() = 0;
+  [[nodiscard]] virtual bool is_async() const = 0;
+  virtual void clear_caches() = 0;
+  [[nodiscard]] virtual Counters counters() = 0;
+  virtual Monitor& monitor() noexcept = 0;
   virtual void seed(std::uint64_t seed) = 0;
 
-  virtual Tensor upload(const void* elements, const Spec&) = 0;
+  virtual Tensor upload(const void* elements, const Spec&, AllocatorAttributes) = 0;
   virtual void download(const Tensor&, void* elements) = 0;
+  [[nodiscard]] virtual bool is_ready(const Tensor&) const = 0;
+  /// Waits for a pending tensor, and gives the one that has its elements.
+  virtual const Tensor& value_of(const Tensor&) = 0;
   /// A C++ number as a rank-0 tensor on no device. Kernels take it by value.
   virtual Tensor literal(DType, Scalar) = 0;
   virtual Tensor placeholder(const Spec&, const AbstractDevice*, Symbol) = 0;
@@ -84,6 +118,7 @@ class Runtime {
   [[nodiscard]] virtual const Composite& composite(Builtin) const = 0;
   virtual std::unique_ptr<AbstractTape> make_tape(bool persistent) = 0;
   virtual std::unique_ptr<AbstractFunction> make_function() = 0;
+  virtual FunctionLibrary& library() = 0;
 
  protected:
   virtual ~Runtime() = default;

@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include <rt/core/inline_vector.hpp>
 #include <rt/core/layout.hpp>
 #include <rt/core/primitive.hpp>
 #include <rt/core/tensor.hpp>
@@ -223,7 +224,10 @@ inline Spec other_spec(const Operation& operation, Inputs inputs) {
 
 inline bool is_well_formed(const Operation& operation, std::size_t inputs, std::size_t outputs) {
   if (const Composite* composite = operation.composite) {
-    return operation.op == Op::composite && composite->decompose != nullptr && outputs > 0 &&
+    bool is_defined =
+        composite->kernels.empty() ? composite->decompose != nullptr : composite->infer != nullptr;
+    for (const CustomKernel& kernel : composite->kernels) is_defined &= kernel.run != nullptr;
+    return operation.op == Op::composite && is_defined && outputs > 0 &&
            outputs == composite->outputs;
   }
   const Primitive& entry = primitive(operation.op);
@@ -236,8 +240,8 @@ inline void check_arity(const Operation& operation, std::size_t inputs, std::siz
   const Primitive& entry = primitive(operation.op);
   if (const Composite* composite = operation.composite) {
     fail(Code::invalid_argument, composite->name,
-         ": needs Op::composite, a decomposition and places for its ", composite->outputs,
-         " outputs; got ", operation.op, " and ", outputs);
+         ": needs Op::composite, a decomposition or kernels with `infer`, and places for its ",
+         composite->outputs, " outputs; got ", operation.op, " and ", outputs);
   }
   if (entry.family == Family::internal || operation.op == Op::composite) {
     fail(Code::invalid_argument, operation.op, ": not an op that a context executes");
@@ -274,6 +278,23 @@ inline void check_usable(const VariableState& variable, const Runtime& runtime,
          " was made while a function was traced, and exists only inside it; make it before the "
          "call");
   }
+}
+
+/// The results of an op's own kernels.
+inline List<Spec> inferred_specs(const Operation& operation, Inputs inputs) {
+  List<Spec> given;
+  for (const Tensor* input : inputs) given.push_back(input->spec());
+  List<Spec> results(operation.composite->outputs);
+  operation.composite->infer(operation, given, results);
+  for (const Spec& result : results) check_shape(operation.name(), result.shape);
+  return results;
+}
+
+/// Where an op that runs on `device` needs an input to be.
+inline const AbstractDevice& home_of_input(const Operation& operation, std::size_t input,
+                                           const AbstractDevice& device) {
+  const CustomKernel* kernel = operation.kernel_for(device);
+  return kernel != nullptr ? device.home(kernel->input(input)) : device;
 }
 
 /// The result of any primitive but a composite.

@@ -19,14 +19,23 @@
 namespace rt {
 namespace detail {
 
+struct Notes;
+struct Promise;
+
 /// One pooled block: a tensor's count, its description and, if they fit, its elements.
 struct TensorState {
   std::atomic<std::uint32_t> references;
   std::uint8_t shelf;  ///< The part of the pool that the block returns to.
-  bool dense;          ///< Row-major, with no gaps or repeats.
+  bool dense;          ///< Row-major, with no gaps or repeats. Never set along with `promise`.
+  bool is_pinned;      ///< Whether `owned_bytes` are pinned memory.
+  bool is_variable;    ///< A variable that was given to an op as it is, or a view of one.
   Runtime* runtime;
-  const AbstractDevice* device;  ///< Null for a literal.
-  std::byte* data;               ///< The first element, in the device's memory.
+  const AbstractDevice* device;    ///< Null for a literal.
+  const AbstractDevice* producer;  ///< Null if it is `device`.
+  /// If set, the handle stands for a tensor that may be yet to come, and has no `data` of its own.
+  Promise* promise;
+  std::atomic<Notes*> notes;  ///< Null until the tensor has a mirror, say.
+  std::byte* data;            ///< The first element, in the device's memory.
   std::int64_t size;
   TensorState* base;        ///< For a view, the counted owner of its buffer.
   std::size_t owned_bytes;  ///< What to give back to the device's allocator.
@@ -98,6 +107,17 @@ class Tensor {
     if (is_literal()) fail(Code::failed_precondition, "a C++ number is on no device");
     return *state().device;
   }
+  /// The device that made it. That differs from `device()` only for memory that was `on_host`.
+  [[nodiscard]] const AbstractDevice& producer() const {
+    return state().producer != nullptr ? *state().producer : device();
+  }
+  /// Whether its elements are in pinned host memory. Waits if it is pending.
+  [[nodiscard]] bool is_pinned() const {
+    const detail::TensorState& value = state().runtime->value_of(*this).state();
+    return (value.base != nullptr ? *value.base : value).is_pinned;
+  }
+  /// False while it waits for an async op, or for a copy between devices.
+  [[nodiscard]] bool is_ready() const { return state().runtime->is_ready(*this); }
   /// Its context, for making more tensors. `kind()` says where this thread's ops are going.
   [[nodiscard]] AbstractContext& context() const { return state().runtime->forwarder(); }
 

@@ -45,7 +45,12 @@ class Variable {
 
   /// A snapshot, which later assignments leave alone.
   [[nodiscard]] Tensor read() const { return state_->runtime->current().read(*this); }
-  operator Tensor() const { return read(); }  // NOLINT(*-explicit-*)
+  /// The same, and an op that takes it runs on this variable's device unless a scope names one.
+  operator Tensor() const {  // NOLINT(*-explicit-*)
+    Tensor value = read();
+    value.state().is_variable = true;
+    return value;
+  }
 
   /// Replaces the value for every handle. Gradients do not flow through an assignment.
   void assign(const Tensor& value) const {
@@ -63,7 +68,8 @@ class Variable {
  private:
   // Dense, and inside a trace a traced value, which makes the variable local to that trace.
   static Tensor first_value(const Tensor& initial) {
-    const Op op = initial.state().dense ? Op::stop_gradient : Op::copy;
+    const bool is_kept = initial.state().dense || initial.state().promise != nullptr;
+    const Op op = is_kept ? Op::stop_gradient : Op::copy;
     return apply_op({.op = op, .device = &initial.device()}, initial);
   }
 

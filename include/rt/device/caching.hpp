@@ -8,7 +8,7 @@
 #include <new>
 #include <vector>
 
-#include <rt/device/allocator.hpp>
+#include <rt/device/upstream.hpp>
 
 namespace rt {
 
@@ -20,7 +20,7 @@ namespace rt {
 template <Allocator Source>
 class Caching {
  public:
-  Caching() = default;
+  explicit Caching(const MemoryOptions& options = {}) : upstream_(options) {}
   Caching(const Caching&) = delete;
   Caching& operator=(const Caching&) = delete;
   ~Caching() { release_cache(); }
@@ -31,27 +31,36 @@ class Caching {
     const std::scoped_lock lock(mutex_);
     void* block = reuse(size, stream);
     if (block == nullptr) {
-      if (cached_ > std::max(peak_, smallest_cache)) release_cache();
-      block = source_.allocate(size.bytes, stream);
+      if (cached() > std::max(upstream_.stats.peak, smallest_cache)) release_cache();
+      block = upstream_.take(size.bytes, stream);
     }
-    if (block == nullptr && cached_ > 0) {
+    if (block == nullptr && cached() > 0) {
       release_cache();
-      block = source_.allocate(size.bytes, stream);
+      block = upstream_.take(size.bytes, stream);
     }
-    if (block != nullptr) peak_ = std::max(peak_, in_use_ += size.bytes);
+    if (block != nullptr) upstream_.stats.count_allocation(size.bytes);
     return block;
   }
 
   void deallocate(void* block, std::size_t bytes, Stream stream) noexcept {
     const SizeClass size = classify(bytes);
     const std::scoped_lock lock(mutex_);
-    in_use_ -= size.bytes;
+    upstream_.stats.in_use -= size.bytes;
     try {
       free_.at(size.index).push_back({block, size.bytes, stream});
-      cached_ += size.bytes;
     } catch (const std::bad_alloc&) {
-      source_.deallocate(block, size.bytes, stream);
+      upstream_.give_back(block, size.bytes, stream);
     }
+  }
+
+  MemoryStats stats() {
+    const std::scoped_lock lock(mutex_);
+    return upstream_.stats;
+  }
+
+  void trim() noexcept {
+    const std::scoped_lock lock(mutex_);
+    release_cache();
   }
 
  private:
@@ -77,6 +86,10 @@ class Caching {
     return {(step_bits - 6) * classes_per_doubling + steps, steps << step_bits};
   }
 
+  [[nodiscard]] std::size_t cached() const {
+    return upstream_.stats.reserved - upstream_.stats.in_use;
+  }
+
   void* reuse(SizeClass size, Stream stream) {
     std::vector<FreeBlock>& blocks = free_.at(size.index);
     const auto found = std::find_if(blocks.rbegin(), blocks.rend(),
@@ -85,24 +98,19 @@ class Caching {
     void* block = found->block;
     *found = blocks.back();
     blocks.pop_back();
-    cached_ -= size.bytes;
     return block;
   }
 
   void release_cache() noexcept {
     for (std::vector<FreeBlock>& blocks : free_) {
-      for (const FreeBlock& free : blocks) source_.deallocate(free.block, free.bytes, free.stream);
+      for (const FreeBlock& free : blocks) upstream_.give_back(free.block, free.bytes, free.stream);
       blocks.clear();
     }
-    cached_ = 0;
   }
 
   std::mutex mutex_;
-  Source source_;
+  detail::Upstream<Source> upstream_;
   std::array<std::vector<FreeBlock>, 55 * classes_per_doubling> free_;
-  std::size_t in_use_ = 0;
-  std::size_t peak_ = 0;
-  std::size_t cached_ = 0;
 };
 
 }  // namespace rt

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include <rt/device/caching.hpp>
+#include <rt/device/counted.hpp>
 #include <rt/device/cpu/eigen/backend.hpp>
 #include <rt/device/cpu/matmul.hpp>
 #include <rt/device/cpu/tiled_kernel.hpp>
@@ -27,14 +28,16 @@ using DefaultBackend = EigenBackend;
 
 namespace rt {
 
-/// The host's processors, as "CPU:0".
+/// The host's processors, as "CPU:0". Further ones share those, and have an allocator each.
 template <Allocator Alloc = Caching<HostBlocks>, cpu::Backend Backend = DefaultBackend>
 class Cpu : private cpu::Resources {
  public:
   static constexpr std::string_view type = "CPU";
   static constexpr MemorySpace space = MemorySpace::host;
 
-  explicit Cpu(const DeviceEnvironment& environment) : Resources(environment.workers) {}
+  explicit Cpu(const DeviceEnvironment& environment)
+      : Resources(environment.workers, detail::join(type, ':', environment.index)),
+        allocator_(environment.memory) {}
 
   std::string description() {
     const std::size_t threads = workers().size();
@@ -43,6 +46,9 @@ class Cpu : private cpu::Resources {
 
   void* allocate(std::size_t bytes) { return allocate(bytes, {}); }
   void deallocate(void* block, std::size_t bytes) noexcept { deallocate(block, bytes, {}); }
+
+  MemoryStats memory() { return stats(); }
+  void trim() { allocator_.trim(); }
 
   static void upload(std::byte* destination, const void* source, std::size_t bytes) {
     std::memcpy(destination, source, bytes);
@@ -69,6 +75,7 @@ class Cpu : private cpu::Resources {
   void deallocate(void* block, std::size_t bytes, Stream stream) noexcept final {
     allocator_.deallocate(block, bytes, stream);
   }
+  MemoryStats stats() final { return allocator_.stats(); }
   std::unique_ptr<cpu::Routine> make_routine(const cpu::Program& program) final {
     return backend_.compile(program);
   }
@@ -76,7 +83,7 @@ class Cpu : private cpu::Resources {
     return backend_.strip_function(dtype, rows);
   }
 
-  Alloc allocator_;
+  Managed<Alloc> allocator_;
   Backend backend_;
   cpu::VectorProduct vector_product_;
 };

@@ -7,6 +7,7 @@
 
 #include <rt/device/allocator.hpp>
 #include <rt/device/caching.hpp>
+#include <rt/device/counted.hpp>
 #include <rt/device/device.hpp>
 
 namespace rt {
@@ -33,7 +34,10 @@ class AllocatorRef {
         }),
         deallocate_([](void* erased, void* block, std::size_t bytes, Stream stream) noexcept {
           static_cast<A*>(erased)->deallocate(block, bytes, stream);
-        }) {}
+        }),
+        stats_([](void* erased) { return static_cast<A*>(erased)->stats(); }) {}
+
+  [[nodiscard]] MemoryStats stats() const { return stats_(allocator_); }
 
   [[nodiscard]] void* allocate(std::size_t bytes, Stream stream) const {
     return allocate_(allocator_, bytes, stream);
@@ -46,6 +50,7 @@ class AllocatorRef {
   void* allocator_ = nullptr;
   void* (*allocate_)(void*, std::size_t, Stream) = nullptr;
   void (*deallocate_)(void*, void*, std::size_t, Stream) noexcept = nullptr;
+  MemoryStats (*stats_)(void*) = nullptr;
 };
 
 /// The compiled part of `Cuda`. The concept `Device` gives the contract of each function.
@@ -96,7 +101,7 @@ class Cuda : public gpu::Core {
   }
 
  private:
-  Alloc allocator_;
+  Managed<Alloc> allocator_;
 };
 
 }  // namespace rt

@@ -3,19 +3,25 @@
 #include <concepts>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include <rt/compile/kernel.hpp>
 #include <rt/compile/launch.hpp>
 #include <rt/core/device.hpp>
+#include <rt/core/lanes.hpp>
 #include <rt/core/workers.hpp>
+#include <rt/device/allocator.hpp>
 
 namespace rt {
 
-/// What a context lends to its devices. It outlives them.
+/// What a device starts with. The workers outlive it.
 struct DeviceEnvironment {
   Workers& workers;
+  int index = 0;  ///< Among the devices of its type.
+  MemoryOptions memory{};
+  std::optional<Stream> stream{};  ///< The application's own.
 };
 
 /// A place that holds tensors and runs kernels. Every function may be called from many threads,
@@ -43,6 +49,27 @@ concept Device =
       device.matmul(product, input, input, block);
       device.synchronize();
     };
+
+/// A device that knows how many of its type the machine has. Of any other type there is one, or as
+/// many as `Options::device_count` asks for.
+template <class D>
+concept Countable = requires {
+  { D::count() } -> std::same_as<int>;
+};
+
+/// A device that honours `DeviceEnvironment::memory`; see `ManagedAllocator`.
+template <class D>
+concept ManagesMemory = requires(D device) {
+  { device.memory() } -> std::same_as<MemoryStats>;
+  device.trim();
+};
+
+/// A device that copies while it computes, through host memory from the allocator `Pinned`. Its
+/// kernels and the rest of its work are on the compute lane.
+template <class D>
+concept OverlapsCopies = Allocator<typename D::Pinned> && requires(D device) {
+  { device.lanes() } -> std::convertible_to<Lanes&>;
+};
 
 /// The devices of a context, by priority.
 template <Device... Members>

@@ -5,33 +5,53 @@
 #include <string>
 
 #include <rt/compile/target.hpp>
-#include <rt/device/allocator.hpp>
+#include <rt/device/counted.hpp>
 #include <rt/device/device.hpp>
 
 namespace rt::detail {
 
-/// A device behind the interface that the rest of rt is compiled against.
+/// An allocator of host memory, behind the interface that the rest of rt is compiled against.
+template <Allocator A>
+class ErasedHeap final : public Heap {
+ public:
+  explicit ErasedHeap(const MemoryOptions& options) : allocator_(options) {}
+
+  [[nodiscard]] std::byte* allocate(std::size_t bytes) const override {
+    return static_cast<std::byte*>(allocator_.allocate(bytes, {}));
+  }
+  void deallocate(std::byte* block, std::size_t bytes) const noexcept override {
+    allocator_.deallocate(block, bytes, {});
+  }
+  [[nodiscard]] MemoryStats stats() const override { return allocator_.stats(); }
+  void release_unused() const override { allocator_.trim(); }
+
+ private:
+  mutable Managed<A> allocator_;
+};
+
+/// The same for a device.
 template <Device D>
 class ErasedDevice final : public Target {
  public:
   explicit ErasedDevice(const DeviceEnvironment& environment)
-      : Target(D::type, D::space), device_(environment) {}
+      : Target(D::type, environment.index, D::space), device_(environment) {}
 
   [[nodiscard]] std::string description() const override { return device_.description(); }
 
   [[nodiscard]] std::byte* allocate(std::size_t bytes) const override {
-    void* block = device_.allocate(bytes);
-    if (block == nullptr) {
-      device_.synchronize();  // Queued work may be holding on to freed blocks.
-      block = device_.allocate(bytes);
-    }
-    if (block == nullptr) fail_allocation(name(), bytes);
-    return static_cast<std::byte*>(block);
+    return static_cast<std::byte*>(device_.allocate(bytes));
   }
-
   void deallocate(std::byte* block, std::size_t bytes) const noexcept override {
     device_.deallocate(block, bytes);
   }
+  [[nodiscard]] MemoryStats stats() const override {
+    if constexpr (ManagesMemory<D>) return device_.memory();
+    return {};
+  }
+  void release_unused() const override {
+    if constexpr (ManagesMemory<D>) device_.trim();
+  }
+
   void upload(std::byte* destination, const void* source, std::size_t bytes) const override {
     device_.upload(destination, source, bytes);
   }
@@ -46,6 +66,11 @@ class ErasedDevice final : public Target {
     device_.matmul(product, a, b, c);
   }
   void synchronize() const override { device_.synchronize(); }
+
+  [[nodiscard]] Lanes* lanes() const override {
+    if constexpr (OverlapsCopies<D>) return &device_.lanes();
+    return nullptr;
+  }
 
  private:
   mutable D device_;  // Thread-safe, as the concept demands.

@@ -1,22 +1,9 @@
 #pragma once
 
-#include <concepts>
-
-#include <rt/core/device.hpp>
+#include <rt/core/placement.hpp>
 #include <rt/core/tensor.hpp>
 
-namespace rt {
-
-/// Decides where an op runs when no scope says, and whether an input may be copied there. The
-/// answers depend only on the arguments, because a compiled function keeps them.
-template <class P>
-concept Placement =
-    requires(const PlacementRequest& request, const Tensor& input, const AbstractDevice& device) {
-      { P::choose(request) } -> std::same_as<const AbstractDevice&>;
-      { P::may_copy(input, device) } -> std::same_as<bool>;
-    };
-
-namespace placement {
+namespace rt::placement {
 
 /// Ops run on the first device by priority, and their inputs are copied there.
 struct Silent {
@@ -25,6 +12,21 @@ struct Silent {
   }
   static bool may_copy(const Tensor& /*input*/, const AbstractDevice& /*destination*/) {
     return true;
+  }
+};
+
+/// The same, with a warning for each input that is elsewhere.
+struct Warn : Silent {
+  static constexpr bool warns = true;
+};
+
+/// Ops run on the first device, and an input that is elsewhere is an error unless it is int32.
+struct SilentForInt32 {
+  static const AbstractDevice& choose(const PlacementRequest& request) {
+    return Silent::choose(request);
+  }
+  static bool may_copy(const Tensor& input, const AbstractDevice& /*destination*/) {
+    return input.dtype() == int32;
   }
 };
 
@@ -38,16 +40,4 @@ struct Explicit {
   }
 };
 
-}  // namespace placement
-
-namespace detail {
-
-template <Placement P>
-constexpr PlacementRules rules_of() {
-  return {
-      [](const PlacementRequest& request) -> const AbstractDevice& { return P::choose(request); },
-      [](const Tensor& input, const AbstractDevice& to) { return P::may_copy(input, to); }};
-}
-
-}  // namespace detail
-}  // namespace rt
+}  // namespace rt::placement

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <utility>
 
 #include <rt/compile/plan.hpp>
@@ -17,8 +18,13 @@ namespace rt::detail {
 /// A plan with its kernels, ready to run on one device from any thread.
 class Cluster {
  public:
-  Cluster(Plan plan, const Target& device, OpRunner& runner)
-      : plan_(std::move(plan)), device_(device), tensors_(runner.tensors()) {
+  /// `memory` has the attributes of each output.
+  Cluster(Plan plan, const Target& device, List<AllocatorAttributes> memory, OpRunner& runner)
+      : plan_(std::move(plan)),
+        device_(device),
+        memory_(std::move(memory)),
+        tensors_(runner.tensors()),
+        monitor_(runner.monitor()) {
     for (const Step& step : plan_.steps) {
       kernels_.push_back(step.product ? nullptr : runner.kernels().get(device, step.kernel));
     }
@@ -35,9 +41,10 @@ class Cluster {
     std::byte** next = &buffers[Plan::first_input];
     for (const Tensor* input : inputs) *next++ = input->state().data;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i] = tensors_.allocate(plan_.outputs[i], device_);
+      outputs[i] = tensors_.allocate(plan_.outputs[i], device_, memory_[i]);
       *next++ = outputs[i].state().data;
     }
+    if (monitor_.is_watching() && !is_inside_op()) return launch_watched(buffers.data());
     for (std::size_t i = 0; i < kernels_.size(); ++i)
       launch(plan_.steps[i], kernels_[i].get(), buffers.data());
   }
@@ -52,6 +59,19 @@ class Cluster {
   }
 
  private:
+  /// The steps of an eager composite count as that one op.
+  static bool is_inside_op() {
+    return this_thread.span != nullptr && this_thread.span->activity().kind == Activity::Kind::op;
+  }
+
+  [[gnu::cold, gnu::noinline]] void launch_watched(std::byte* const* buffers) const {
+    for (std::size_t i = 0; i < kernels_.size(); ++i) {
+      const std::string name = ops_of(plan_.steps[i]);
+      const Span span(monitor_, {Activity::Kind::op, name, &device_});
+      launch(plan_.steps[i], kernels_[i].get(), buffers);
+    }
+  }
+
   void launch(const Step& step, CompiledKernel* kernel, std::byte* const* buffers) const {
     std::array<std::byte*, max_kernel_parameters> data;  // NOLINT(*-member-init): filled below
     std::byte** next = data.data();
@@ -62,7 +82,9 @@ class Cluster {
 
   Plan plan_;
   const Target& device_;
+  List<AllocatorAttributes> memory_;
   TensorFactory& tensors_;
+  Monitor& monitor_;
   List<std::shared_ptr<CompiledKernel>> kernels_;
 };
 

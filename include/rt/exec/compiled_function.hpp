@@ -13,7 +13,6 @@
 #include <vector>
 
 #include <rt/cache/aliasing.hpp>
-#include <rt/cache/compilation_cache.hpp>
 #include <rt/cache/signature.hpp>
 #include <rt/core/abstract_function.hpp>
 #include <rt/core/inline_vector.hpp>
@@ -40,7 +39,7 @@ class CompiledFunction final : public AbstractFunction {
     if (runtime_->current().kind() == AbstractContext::Kind::tape) {
       run_on_tape(*version, call, variables, outputs);
     } else {
-      run(*version, call, variables, outputs);
+      run(version, call, variables, outputs);
     }
     return version->rest_of_result;
   }
@@ -115,11 +114,12 @@ class CompiledFunction final : public AbstractFunction {
   std::shared_ptr<const Version> find(const Call& call, const Aliases& aliases,
                                       VariableList& variables) {
     Signature signature;
-    const auto [device, placement] = eager_.settings();
-    signature.add_address(device);
+    const auto [request, placement] = eager_.settings();
+    signature.add_address(request.device);
     signature.add_address(placement.choose);
     signature.add_address(placement.may_copy);
-    signature.add(call.constants.size() << 32 | call.tensors.size());
+    signature.add(call.constants.size() << 32 | call.tensors.size() << 1 |
+                  (placement.warns ? 1 : 0));
     for (const std::uint64_t word : call.constants) signature.add(word);
     for (std::size_t i = 0; i < call.tensors.size(); ++i) {
       const TensorState& state = call.tensors[i]->state();
@@ -135,7 +135,8 @@ class CompiledFunction final : public AbstractFunction {
       if (aliases.variables.first(i) == Aliasing::captured) signature.add_address(&state);
       if (aliases.variables.first(i) == i) variables.push_back(variable);
     }
-    return versions_.get(signature, [&] { return compile(call, aliases); });
+    return std::static_pointer_cast<const Version>(
+        versions_.get(signature, [&] { return compile(call, aliases); }));
   }
 
   static std::vector<Tensor> tensor_stand_ins(const Call& call, const Aliasing& aliasing,
@@ -173,8 +174,8 @@ class CompiledFunction final : public AbstractFunction {
     return states;
   }
 
-  [[gnu::noinline]] std::shared_ptr<const Version> compile(const Call& call,
-                                                           const Aliases& aliases) {
+  [[gnu::noinline]] std::shared_ptr<void> compile(const Call& call, const Aliases& aliases) {
+    const Span span(eager_.engine().monitor, {Activity::Kind::compilation, "jit"});
     GraphContext context(*runtime_);
     const std::vector<Tensor> tensors = tensor_stand_ins(call, aliases.tensors, context);
     const std::vector<Variable> variables = variable_stand_ins(call, aliases.variables, context);
@@ -191,17 +192,31 @@ class CompiledFunction final : public AbstractFunction {
                                             : dense_strides(node.spec.shape));
     }
     List<const void*> captures = captures_of(function);
-    return std::make_shared<const Version>(
-        Version{std::move(function),
-                std::move(rest_of_result),
-                std::move(pure.parameters),
-                std::move(pure.assigned),
-                {pure.graph, strides, eager_.runner(), eager_.workers()},
-                std::move(captures)});
+    return std::make_shared<Version>(Version{std::move(function),
+                                             std::move(rest_of_result),
+                                             std::move(pure.parameters),
+                                             std::move(pure.assigned),
+                                             {pure.graph, strides, eager_.engine()},
+                                             std::move(captures)});
   }
 
-  void run(const Version& version, const Call& call, const VariableList& variables,
-           TensorList& outputs) {
+  class CallTask final : public AsyncQueue::Task {
+   public:
+    CallTask(EagerContext& eager, std::shared_ptr<const Version> version, Inputs arguments)
+        : Task("jit", arguments), eager_(eager), version_(std::move(version)) {}
+
+   private:
+    void compute(Inputs arguments, std::span<Tensor> outputs) override {
+      launch(eager_, *version_, arguments, outputs);
+    }
+
+    EagerContext& eager_;
+    std::shared_ptr<const Version> version_;
+  };
+
+  void run(const std::shared_ptr<const Version>& shared, const Call& call,
+           const VariableList& variables, TensorList& outputs) {
+    const Version& version = *shared;
     const Function& function = version.function;
     const std::size_t count = version.parameters.size();
     TensorList held(count);
@@ -217,37 +232,73 @@ class CompiledFunction final : public AbstractFunction {
     for (std::size_t i = 0; i < count; ++i) {
       const auto [kind, index] = version.parameters[i];
       arguments[i] = &held[i];
-      if (kind == Op::capture) {
-        arguments[i] = &function.captures[index];
-      } else if (kind == Op::random_key) {
+      if (kind == Op::capture) arguments[i] = &function.captures[index];
+      if (kind == Op::parameter) arguments[i] = call.tensors[index];
+      if (kind == Op::random_key) {
         held[i] = runtime_->literal(uint64, RandomSequence::key(draws, index));
-      } else if (kind == Op::parameter && call.tensors[index]->state().dense) {
-        arguments[i] = call.tensors[index];
-      } else if (kind == Op::parameter) {
-        held[i] = eager_.runner().dense(*call.tensors[index]);
       }
     }
 
     const std::size_t returned = function.graph.outputs.size();
     outputs = TensorList(returned + version.assigned.size());
-    version.executable.run(arguments, outputs);
+    if (eager_.queues_ops()) return enqueue(shared, arguments, variables, outputs);
+    launch(eager_, version, arguments, outputs);
     if (!version.assigned.empty()) commit(version, variables, std::span(outputs).subspan(returned));
   }
 
-  /// Swaps in the new value of each assigned variable, once nothing can fail any more.
-  void commit(const Version& version, const VariableList& variables, std::span<Tensor> values) {
-    for (Tensor& value : values) {
-      if (!value.state().dense) value = eager_.runner().dense(value);
-    }
+  /// The executable takes a capture as it lay at the trace, and all else dense.
+  static void launch(EagerContext& eager, const Version& version, Inputs arguments,
+                     std::span<Tensor> outputs) {
+    const Span span(eager.engine().monitor, {Activity::Kind::call, "jit"});
+    eager.with_room([&] {
+      if (std::ranges::all_of(arguments, [](const Tensor* each) { return each->state().dense; })) {
+        return version.executable.run(arguments, outputs);
+      }
+      TensorList held(arguments.size());
+      InlineVector<const Tensor*, 8> ready;
+      for (const Tensor* argument : arguments) {
+        const std::size_t i = ready.size();
+        const bool is_as_traced =
+            version.parameters[i].kind == Op::capture && argument->state().promise == nullptr;
+        if (!is_as_traced) argument = &(held[i] = eager.engine().runner.dense(resolved(*argument)));
+        ready.push_back(argument);
+      }
+      version.executable.run(ready, outputs);
+    });
+  }
+
+  /// The variables get pending values, which turn out to be the old ones if the call fails.
+  [[gnu::noinline]] void enqueue(const std::shared_ptr<const Version>& version, Inputs arguments,
+                                 const VariableList& variables, std::span<Tensor> outputs) {
+    auto task = std::make_unique<CallTask>(eager_, version, arguments);
+    version->executable.promise(outputs);
     const std::scoped_lock lock(eager_.variables_mutex());
+    for (const std::size_t slot : version->assigned) {
+      task->fallbacks.push_back(variables[slot]->state().value);
+    }
+    eager_.queue().submit(std::move(task), outputs);
+    swap_values(*version, variables, outputs.last(version->assigned.size()));
+  }
+
+  /// Gives each assigned variable its new value, once nothing can fail any more.
+  void commit(const Version& version, const VariableList& variables, std::span<Tensor> values) {
+    const std::scoped_lock lock(eager_.variables_mutex());
+    swap_values(version, variables, values);
+  }
+
+  static void swap_values(const Version& version, const VariableList& variables,
+                          std::span<Tensor> values) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       std::swap(variables[version.assigned[i]]->state().value, values[i]);
     }
   }
 
-  /// A tape must see each op, so the traced ones run eagerly. A failure undoes their assignments.
+  /// A tape must see each op, so the traced ones run eagerly. A failure undoes their assignments,
+  /// and so has to be waited for.
   [[gnu::cold]] void run_on_tape(const Version& version, const Call& call,
                                  const VariableList& variables, TensorList& outputs) {
+    const Scope mode(*runtime_, {.execution = version.assigned.empty() ? Execution::inherited
+                                                                       : Execution::sync});
     TensorList before;
     for (const std::size_t slot : version.assigned) before.push_back(eager_.read(*variables[slot]));
     try {
@@ -260,7 +311,7 @@ class CompiledFunction final : public AbstractFunction {
 
   RuntimeRef runtime_;  // First, so that the kernels go before their devices.
   EagerContext& eager_;
-  CompilationCache<Signature, const Version, Signature::Hash> versions_;
+  SignatureCache versions_;
   std::atomic<std::size_t> calls_ = 0;
 };
 

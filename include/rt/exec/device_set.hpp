@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -7,98 +8,195 @@
 #include <string_view>
 #include <utility>
 
-#include <rt/compile/target.hpp>
-#include <rt/core/context.hpp>
+#include <rt/core/device_name.hpp>
 #include <rt/core/inline_vector.hpp>
-#include <rt/exec/thread_state.hpp>
+#include <rt/core/processors.hpp>
+#include <rt/device/erased.hpp>
+#include <rt/exec/options.hpp>
+#include <rt/exec/thread_pool.hpp>
 
 namespace rt::detail {
 
-/// A context's devices by priority, and the choice among them.
+/// Started devices by priority, with the threads and the pinned memory that they share.
 class DeviceSet {
  public:
-  /// The calling thread's overrides, and else the context's defaults.
-  struct Settings {
-    const AbstractDevice* device = nullptr;  ///< Null if the policy chooses.
-    PlacementRules placement;
+  /// All that is needed of a type of device.
+  struct Kind {
+    std::string_view type;
+    MemorySpace space = MemorySpace::host;
+    Target* (*start)(const DeviceEnvironment&) = nullptr;
+    int (*count)() = nullptr;
+    Heap* (*make_pinned)(const MemoryOptions&) = nullptr;
   };
 
-  DeviceSet(Runtime& runtime, PlacementRules placement)
-      : runtime_(runtime), placement_(placement) {}
-
-  void add(std::unique_ptr<Target> device) {
-    owned_.push_back(std::move(device));
-    devices_.push_back(owned_.back().get());
+  template <Device D>
+  static Kind kind_of() {
+    Kind kind{D::type, D::space, [](const DeviceEnvironment& environment) -> Target* {
+                return new ErasedDevice<D>(environment);
+              }};
+    if constexpr (Countable<D>) kind.count = D::count;
+    if constexpr (OverlapsCopies<D>) {
+      kind.make_pinned = [](const MemoryOptions& options) -> Heap* {
+        return new ErasedHeap<typename D::Pinned>(options);
+      };
+    }
+    return kind;
   }
 
-  /// Remembers why a listed device could not start.
-  void add_missing(std::string_view type, std::string reason) {
-    missing_.push_back({type, std::move(reason)});
+  [[gnu::cold]] DeviceSet(std::span<const Kind> kinds, const Options& options)
+      : pool_(thread_count(options)), lent_workers_(options.workers) {
+    check_options(kinds, options);
+    for (const Kind& kind : kinds) start(kind, options);
+    if (devices_.empty()) static_cast<void>(find(kinds[0].type));
+    for (const std::unique_ptr<Target>& device : owned_) device->meet(cpu_, pinned_.get());
   }
 
-  void require_any() const {
-    if (devices_.empty()) static_cast<void>(find(missing_[0].first));
-  }
-
+  Workers& workers() { return lent_workers_ ? *lent_workers_ : pool_; }
   [[nodiscard]] std::span<const AbstractDevice* const> all() const { return devices_; }
+  /// Null if the list has none.
+  [[nodiscard]] const AbstractDevice* cpu() const { return cpu_; }
 
-  [[nodiscard]] const AbstractDevice& find(std::string_view name) const {
-    std::string present;
+  /// The first device that the name matches, or null.
+  [[nodiscard]] const AbstractDevice* match(std::string_view name) const {
     for (const AbstractDevice* device : devices_) {
-      if (name == device->type() || name == device->name()) return *device;
-      present += join(present.empty() ? "" : ", ", device->name());
+      if (name == device->type() || name == device->name()) return device;
     }
-    for (const auto& [type, reason] : missing_) {
-      if (name.substr(0, name.find(':')) != type) continue;
-      fail(Code::unavailable, "the device ", name, " is unavailable: ", reason);
+    const DeviceName wanted = DeviceName::parse(name);
+    for (const AbstractDevice* device : devices_) {
+      if (wanted.matches(local_name(device->type(), device->index()))) return device;
     }
-    fail(Code::not_found, "no device is named \"", name, "\"; this context has ", present);
+    return nullptr;
   }
 
-  [[nodiscard]] Settings settings() const {
-    const Frame* top = this_thread.top;
-    const Frame* device =
-        find_frame(top, runtime_, [](const Frame& f) { return f.device != nullptr; });
-    const Frame* policy =
-        find_frame(top, runtime_, [](const Frame& f) { return f.placement.choose != nullptr; });
-    return {device != nullptr ? device->device : nullptr,
-            policy != nullptr ? policy->placement : placement_};
-  }
-
-  /// See `Runtime::place`.
-  [[nodiscard]] const Target& place(const Operation& operation, Inputs inputs) const {
-    const bool has_no_choice = devices_.size() == 1 && operation.device == nullptr;
-    return Target::of(has_no_choice ? *devices_[0] : choose(operation, inputs));
-  }
-
- private:
-  [[nodiscard, gnu::noinline]] const AbstractDevice& choose(const Operation& operation,
-                                                            Inputs inputs) const {
-    auto [device, policy] = settings();
-    if (operation.device != nullptr) device = &runtime_.eager().own(*operation.device);
-    if (device == nullptr) {
-      PlacementRequest request{operation.name(), devices_, nullptr};
-      for (const Tensor* input : inputs) {
-        if (request.first_input == nullptr) request.first_input = input->state().device;
-      }
-      device = &policy.choose(request);
-    }
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      const Tensor& input = *inputs[i];
-      if (input.is_literal() || input.device() == *device || policy.may_copy(input, *device))
-        continue;
-      fail(Code::invalid_argument, operation.name(), ": runs on ", device->name(), ", but input ",
-           i, " is on ", input.device().name(),
-           " and the placement policy does not copy; move it with .to(\"", device->name(), "\")");
-    }
+  /// See `AbstractContext::device`.
+  [[nodiscard]] const AbstractDevice& find(std::string_view name) const {
+    const AbstractDevice* device = name.empty() && cpu_ != nullptr ? cpu_ : match(name);
+    if (device == nullptr) refuse(name, Code::not_found);
     return *device;
   }
 
-  Runtime& runtime_;
-  PlacementRules placement_;
+  /// Throws for a name that matches nothing, with `code` if a device of its type is present.
+  [[noreturn, gnu::cold]] void refuse(std::string_view name, Code code) const {
+    const DeviceName wanted = DeviceName::parse(name);
+    for (const Missing& missing : missing_) {
+      if (!wanted.matches(local_name(missing.type, missing.index)) &&
+          (missing.index != 0 || wanted.type != missing.type)) {
+        continue;
+      }
+      fail(Code::unavailable, "the device ", name, " is unavailable: ", missing.reason);
+    }
+    std::string present;
+    bool has_type = wanted.type.empty();
+    for (const AbstractDevice* device : devices_) {
+      present += join(present.empty() ? "" : ", ", device->name());
+      has_type |= device->type() == wanted.type;
+    }
+    fail(has_type ? code : Code::not_found, "no device is named \"", name, "\"; this context has ",
+         present);
+  }
+
+ private:
+  static constexpr int most_threads = 1024;
+  static constexpr int most_of_a_type = 1024;
+
+  struct Missing {
+    std::string_view type;
+    int index = 0;
+    std::string reason;
+  };
+
+  static DeviceName local_name(std::string_view type, int index) {
+    return {"localhost", 0, 0, std::string(type), index};
+  }
+
+  static std::size_t thread_count(const Options& options) {
+    if (options.threads < 0 || options.threads > most_threads) {
+      fail(Code::invalid_argument, "threads is ", options.threads, ", and must be from 0 to ",
+           most_threads);
+    }
+    if (!options.workers) {
+      return options.threads == 0 ? usable_processors() : static_cast<std::size_t>(options.threads);
+    }
+    if (options.threads != 0 || options.workers->size() == 0) {
+      fail(Code::invalid_argument, "give either threads, or workers with a size of at least 1");
+    }
+    return 1;
+  }
+
+  static const Kind& kind_named(std::string_view type, std::span<const Kind> kinds) {
+    for (const Kind& kind : kinds) {
+      if (kind.type == type) return kind;
+    }
+    fail(Code::not_found, "the options name the device type \"", type,
+         "\", which is not in the device list");
+  }
+
+  /// Refuses a setting that would be ignored.
+  static void check_options(std::span<const Kind> kinds, const Options& options) {
+    for (const auto& [type, count] : options.device_count) {
+      kind_named(type, kinds);
+      if (count < 0 || count > most_of_a_type) {
+        fail(Code::invalid_argument, "the count of ", type, " is ", count,
+             ", and must be from 0 to ", most_of_a_type);
+      }
+      if (count == 0 && type == "CPU") fail(Code::not_found, "device_count leaves no CPU");
+    }
+    for (const DeviceOptions& entry : options.devices) {
+      const DeviceName name = DeviceName::parse(entry.name);
+      const Kind& kind = kind_named(name.type, kinds);
+      const int index = name.index.value_or(0);
+      if (!name.matches(local_name(kind.type, index)) ||
+          (kind.count == nullptr && index >= std::max(1, count_of(kind, options)))) {
+        fail(Code::not_found, "the options for \"", entry.name, "\" match no device");
+      }
+      if (entry.stream && kind.space == MemorySpace::host) {
+        fail(Code::invalid_argument, "the options give ", entry.name, " a stream, and it has none");
+      }
+    }
+  }
+
+  static int count_of(const Kind& kind, const Options& options) {
+    int wanted = kind.count != nullptr ? most_of_a_type : 1;
+    for (const auto& [type, count] : options.device_count) {
+      if (type == kind.type) wanted = count;
+    }
+    // With none present, the attempt to start one gives the reason.
+    return kind.count != nullptr && wanted > 0 ? std::clamp(kind.count(), 1, wanted) : wanted;
+  }
+
+  void start(const Kind& kind, const Options& options) {
+    const int count = count_of(kind, options);
+    if (count == 0) missing_.push_back({kind.type, 0, "device_count leaves it out"});
+    for (int index = 0; index < count; ++index) {
+      DeviceEnvironment environment{workers(), index};
+      for (const DeviceOptions& entry : options.devices) {
+        if (!DeviceName::parse(entry.name).matches(local_name(kind.type, index))) continue;
+        environment.memory = entry.memory;
+        environment.stream = entry.stream;
+      }
+      try {
+        owned_.push_back(std::unique_ptr<Target>(kind.start(environment)));
+      } catch (const Error& error) {
+        if (error.code() != Code::unavailable) throw;
+        missing_.push_back({kind.type, index, error.what()});
+        continue;
+      }
+      devices_.push_back(owned_.back().get());
+      if (cpu_ == nullptr && kind.type == "CPU") cpu_ = devices_.back();
+      if (pinned_ || kind.make_pinned == nullptr) continue;
+      MemoryOptions pinned = options.pinned_memory;
+      if (pinned.limit == no_limit) pinned.limit = physical_memory() / 4;
+      pinned_.reset(kind.make_pinned(pinned));
+    }
+  }
+
+  ThreadPool pool_;
+  std::shared_ptr<Workers> lent_workers_;
+  std::unique_ptr<Heap> pinned_;
   List<std::unique_ptr<Target>> owned_;
   List<const AbstractDevice*> devices_;
-  List<std::pair<std::string_view, std::string>> missing_;
+  List<Missing> missing_;
+  const AbstractDevice* cpu_ = nullptr;
 };
 
 }  // namespace rt::detail

@@ -2,89 +2,175 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <utility>
-#include <vector>
 
-#include <rt/cache/compilation_cache.hpp>
-#include <rt/cache/signature.hpp>
 #include <rt/core/context.hpp>
 #include <rt/core/inline_vector.hpp>
-#include <rt/exec/device_set.hpp>
-#include <rt/exec/executable.hpp>
-#include <rt/exec/op_runner.hpp>
+#include <rt/exec/async_queue.hpp>
+#include <rt/exec/composite_cache.hpp>
+#include <rt/exec/custom_runner.hpp>
+#include <rt/exec/engine.hpp>
+#include <rt/exec/placer.hpp>
 #include <rt/exec/random_sequence.hpp>
-#include <rt/graph/graph_context.hpp>
-#include <rt/graph/simplify.hpp>
 
 namespace rt::detail {
 
-/// Runs each op at once: checks it, places it, brings its inputs over, and launches its kernel.
+/// Checks and places each op. Then it brings the inputs over and launches the kernel: at once, or
+/// in async mode on the queue.
 class EagerContext final : public AbstractContext {
  public:
-  EagerContext(Runtime& owner, const DeviceSet& devices, Workers& workers, std::uint64_t seed)
+  EagerContext(Runtime& owner, const Placer& placer, Engine& engine, const Options& options)
       : AbstractContext(owner),
-        devices_(devices),
-        workers_(workers),
-        runner_(owner),
-        random_(seed) {}
+        placer_(placer),
+        engine_(engine),
+        is_async_by_default_(options.async),
+        random_(options.seed),
+        composites_(owner, engine, options.kernel_cache_size),
+        queue_(options.queue_length) {}
 
   [[nodiscard]] Kind kind() const override { return Kind::eager; }
 
   void execute(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) override {
-    if (is_elementwise(operation.op) && is_well_formed(operation, inputs.size(), outputs.size())) {
-      if (inputs.size() == 1 && run_flat<1>(operation, inputs, outputs[0])) return;
-      if (inputs.size() == 2 && run_flat<2>(operation, inputs, outputs[0])) return;
-      if (inputs.size() == 3 && run_flat<3>(operation, inputs, outputs[0])) return;
-    }
-    execute_in_general(operation, inputs, outputs);
+    with_room([&] {
+      if (!run_flat(operation, inputs, outputs)) execute_in_general(operation, inputs, outputs);
+    });
+    engine_.monitor.count_op();
   }
 
   Tensor read(const Variable& variable) override {
     check_usable(variable.state(), runtime(), 0);
     const std::scoped_lock lock(variables_mutex_);
-    return runner_.tensors().alias(variable.state().value);
+    return engine_.tensors.alias(variable.state().value);
   }
 
   void assign(const Variable& variable, const Tensor& value) override {
     check_usable(variable.state(), runtime(), 0);
-    const Operation operation{.op = Op::assign_variable, .device = &variable.device()};
     check_usable("assign", value.state(), runtime(), 0);
-    const Target& device = devices_.place(operation, std::array{&value});
-    Tensor replacement =
-        value.is_literal() ? runner_.run({.op = Op::copy}, std::array{&value}, value.spec(), device)
-                           : runner_.transfer(value, device);
-    const std::scoped_lock lock(variables_mutex_);
+    const std::array inputs{&value};
+    const Target& device =
+        placer_.place({.op = Op::assign_variable, .device = &variable.device()}, inputs);
+    const Operation move{.op = value.is_literal() ? Op::copy : Op::transfer};
+    Tensor replacement;
+    std::unique_lock lock(variables_mutex_, std::defer_lock);
+    if (queues_ops()) {
+      auto task = std::make_unique<OpTask>(*this, move, inputs, value.spec(), device);
+      replacement = engine_.tensors.pending(value.spec(), &device);
+      lock.lock();
+      task->fallbacks.push_back(variable.state().value);
+      queue_.submit(std::move(task), {&replacement, 1});
+    } else {
+      with_room([&] { run(move, inputs, value.spec(), device, {&replacement, 1}); });
+      lock.lock();
+    }
     std::swap(variable.state().value, replacement);
+    lock.unlock();
+  }
+
+  Tensor upload(const void* elements, const Spec& spec, AllocatorAttributes attributes) {
+    const Target& device = placer_.place({.op = Op::copy}, {});
+    if (!queues_ops() || device.cpu() == nullptr) return upload(elements, spec, device, attributes);
+    // The elements wait on the host, so that they take no memory from the ops before them.
+    const bool crosses = device.home(attributes).space() != MemorySpace::host;
+    const Target& host = crosses ? Target::of(*device.cpu()) : device;
+    pace_input(spec.bytes(), host.memory({.on_host = true}));
+    Tensor result =
+        upload(elements, spec, host, attributes | AllocatorAttributes{crosses, crosses});
+    if (crosses)
+      enqueue({.op = Op::transfer}, std::array{&std::as_const(result)}, spec, device, {&result, 1});
+    return result;
+  }
+
+  /// Whether the calling thread is in async mode.
+  [[nodiscard]] bool queues_ops() const {
+    const Frame* frame = find_frame(this_thread.top, runtime(), [](const Frame& candidate) {
+      return candidate.execution != Execution::inherited;
+    });
+    return (frame != nullptr ? frame->execution == Execution::async : is_async_by_default_) &&
+           !queue_.is_own_thread();
+  }
+
+  /// Does `work`. If memory runs out, frees what can be freed and does it once more.
+  template <class Work>
+  void with_room(const Work& work) {
+    for (bool is_first = true;; is_first = false) {
+      try {
+        return work();
+      } catch (const Error& error) {
+        if (!is_first || !make_room(error)) throw;
+      }
+    }
+  }
+
+  void clear_caches() {
+    composites_.clear();
+    engine_.runner.kernels().clear();
   }
 
   /// Guards the value of every variable, so that a compiled call reads, and later replaces, all of
   /// its variables at one moment.
   std::mutex& variables_mutex() { return variables_mutex_; }
   RandomSequence& random() { return random_; }
-  OpRunner& runner() { return runner_; }
-  Workers& workers() { return workers_; }
-  [[nodiscard]] DeviceSet::Settings settings() const { return devices_.settings(); }
+  Engine& engine() { return engine_; }
+  AsyncQueue& queue() { return queue_; }
+  [[nodiscard]] Placer::Settings settings() const { return placer_.settings(); }
 
  private:
-  struct CompiledComposite {
-    List<PureGraph::Binding> parameters;
-    Executable executable;
+  static constexpr std::size_t most_fed_bytes = std::size_t{256} << 20;
+
+  class OpTask final : public AsyncQueue::Task {
+   public:
+    OpTask(EagerContext& context, const Operation& operation, Inputs inputs, const Spec& spec,
+           const Target& device)
+        : Task(operation.op == Op::gather ? "take" : operation.name(), inputs),
+          context_(context),
+          operation_(operation),
+          spec_(spec),
+          device_(device) {}
+
+   private:
+    void compute(Inputs inputs, std::span<Tensor> outputs) override {
+      context_.with_room([&] { context_.run(operation_, inputs, spec_, device_, outputs); });
+    }
+
+    EagerContext& context_;
+    Operation operation_;
+    Spec spec_;
+    const Target& device_;
   };
 
-  template <std::size_t Arity>
-  bool run_flat(const Operation& operation, Inputs inputs, Tensor& output) {
-    std::array<const TensorState*, Arity> states{};
-#pragma GCC unroll 3
-    for (std::size_t i = 0; i < Arity; ++i) {
-      states[i] = &inputs[i]->state();
-      if (!is_usable(*states[i], runtime(), 0)) return false;
+  Tensor upload(const void* elements, const Spec& spec, const Target& device,
+                AllocatorAttributes attributes) {
+    const Span span(engine_.monitor, {Activity::Kind::op, "tensor", &device});
+    Tensor result;
+    with_room([&] { result = engine_.copier.upload(elements, spec, device, attributes); });
+    return result;
+  }
+
+  /// Keeps a loop that feeds queued ops from filling the host's memory with their inputs.
+  void pace_input(std::size_t bytes, const MemoryStats& host) {
+    if ((fed_bytes_ += bytes) <= std::min(most_fed_bytes, (host.limit - host.in_use) / 4)) return;
+    queue_.drain();
+    fed_bytes_ = bytes;
+  }
+
+  /// The short way; see `OpRunner::run_flat`.
+  bool run_flat(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) {
+    if (!is_elementwise(operation.op) ||
+        !is_well_formed(operation, inputs.size(), outputs.size()) ||
+        engine_.monitor.is_watching() || queues_ops()) {
+      return false;
     }
-    return runner_.run_flat(operation, states, devices_.place(operation, inputs), output);
+    const Target* device = placer_.foregone(operation);
+    for (const Tensor* input : inputs) {
+      if (!is_usable(input->state(), runtime(), 0)) return false;
+    }
+    return device != nullptr && engine_.runner.run_flat(operation, inputs, *device, outputs[0]);
   }
 
   [[gnu::noinline]] void execute_in_general(const Operation& operation, Inputs inputs,
@@ -93,75 +179,97 @@ class EagerContext final : public AbstractContext {
     for (const Tensor* input : inputs) check_usable(operation.name(), input->state(), runtime(), 0);
     const Op op = operation.op;
     const Spec spec = op == Op::composite ? Spec{} : result_spec(operation, inputs);
-    if (is_view(op)) {
-      outputs[0] = runner_.view(operation, *inputs[0]);
-    } else if (op == Op::random_key) {
-      outputs[0] = runner_.tensors().literal(uint64, RandomSequence::key(random_.reserve(1), 0));
-    } else if (op == Op::transfer) {
-      outputs[0] = runner_.transfer(*inputs[0], Target::of(own(*operation.device)));
+    if (op == Op::random_key) {
+      outputs[0] = engine_.tensors.literal(uint64, RandomSequence::key(random_.reserve(1), 0));
+    } else if (is_view(op)) {
+      const bool is_variable = inputs[0]->state().is_variable;
+      outputs[0] = view(operation, *inputs[0], spec);
+      outputs[0].state().is_variable = is_variable;
     } else {
-      const Target& device = devices_.place(operation, inputs);
-      std::vector<Tensor> copies;
-      const InlineVector<const Tensor*, 4> local = bring(inputs, device, copies);
-      if (op == Op::composite) return run_composite(operation, local, device, outputs);
-      outputs[0] = runner_.run(operation, local, spec, device);
+      const Target& device = op == Op::transfer ? Target::of(own(*operation.device))
+                                                : placer_.place(operation, inputs);
+      if (queues_ops()) return enqueue(operation, inputs, spec, device, outputs);
+      run(operation, inputs, spec, device, outputs);
     }
   }
 
-  /// The inputs on `device`. `copies` keeps those that had to move.
-  InlineVector<const Tensor*, 4> bring(Inputs inputs, const Target& device,
-                                       std::vector<Tensor>& copies) {
+  Tensor view(const Operation& operation, const Tensor& input, const Spec& spec) {
+    if (operation.op == Op::identity || operation.op == Op::stop_gradient) {
+      return engine_.tensors.alias(input);
+    }
+    if (input.state().promise == nullptr || !queues_ops()) {
+      return engine_.runner.view(operation, resolved(input));
+    }
+    Tensor result;
+    enqueue(operation, std::array{&input}, spec, Target::of(input.device()), {&result, 1});
+    return result;
+  }
+
+  [[gnu::noinline]] void enqueue(const Operation& operation, Inputs inputs, const Spec& spec,
+                                 const Target& device, std::span<Tensor> outputs) {
+    TensorList promises(outputs.size());
+    if (const CustomKernel* kernel = operation.kernel_for(device)) {
+      const List<Spec> specs = inferred_specs(operation, inputs);
+      for (std::size_t i = 0; i < specs.size(); ++i) {
+        promises[i] = engine_.tensors.pending(specs[i], &device.home(kernel->output(i)), &device);
+      }
+    } else if (operation.op == Op::composite) {
+      composites_.promise(operation, inputs, device, promises);
+    } else {
+      promises[0] = engine_.tensors.pending(spec, &device);
+    }
+    queue_.submit(std::make_unique<OpTask>(*this, operation, inputs, spec, device), promises);
+    for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = std::move(promises[i]);
+  }
+
+  /// Runs an op that has been checked and placed. `spec` is its result, unless it is a composite.
+  [[gnu::noinline]] void run(const Operation& operation, Inputs inputs, const Spec& spec,
+                             const Target& device, std::span<Tensor> outputs) {
+    const Op op = operation.op;
+    if (op == Op::transfer) {
+      outputs[0] = engine_.copier.transfer(resolved(*inputs[0]), device, !operation.ints.empty());
+      return;
+    }
+    TensorList mirrors(inputs.size());
     InlineVector<const Tensor*, 4> local;
-    for (const Tensor* input : inputs) {
-      if (!input->is_literal() && input->device() != device) {
-        copies.reserve(inputs.size());
-        input = &copies.emplace_back(runner_.transfer(*input, device));
+    for (const Tensor* given : inputs) {
+      const std::size_t i = local.size();
+      const Tensor* input = &resolved(*given);
+      const Target& home = Target::of(home_of_input(operation, i, device));
+      if (!input->is_literal() && input->device() != home) {
+        input = &resolved(mirrors[i] = engine_.copier.mirror(*input, home));
       }
       local.push_back(input);
     }
-    return local;
+
+    const Span span(engine_.monitor, {Activity::Kind::op, operation.name(), &device});
+    if (operation.kernel_for(device) != nullptr) {
+      run_custom_kernel(operation, local, device, outputs, engine_.runner, engine_.workers);
+    } else if (op == Op::composite) {
+      composites_.run(operation, local, device, outputs);
+    } else if (is_view(op)) {
+      outputs[0] = engine_.runner.view(operation, *local[0]);
+    } else if (!is_elementwise(op) || engine_.monitor.logs_memory() ||
+               !engine_.runner.run_flat(operation, local, device, outputs[0])) {
+      outputs[0] = engine_.runner.run(operation, local, spec, device);
+    }
   }
 
-  void run_composite(const Operation& operation, Inputs inputs, const Target& device,
-                     std::span<Tensor> outputs) {
-    Signature signature;
-    signature.add_address(operation.composite);
-    signature.add_tensor({operation.dtype, operation.ints}, &device);
-    signature.add_address(operation.composite->decompose);
-    signature.add(inputs.size() << 32 | outputs.size());
-    for (const Tensor* input : inputs) {
-      const TensorState& state = input->state();
-      signature.add_tensor(state.spec, state.device);
-      signature.add_dims(state.dense ? Strides{} : state.strides);
-    }
-    const auto compiled =
-        composites_.get(signature, [&] { return compile_composite(operation, inputs, device); });
-
-    InlineVector<const Tensor*, 4> arguments;
-    for (const PureGraph::Binding& binding : compiled->parameters) {
-      arguments.push_back(inputs[binding.index]);
-    }
-    compiled->executable.run(arguments, outputs);
+  /// Queued ops let go of their inputs, and a mirror can be made again.
+  [[gnu::cold, gnu::noinline]] bool make_room(const Error& error) {
+    if (error.code() != Code::resource_exhausted) return false;
+    const bool had_queued_ops = queue_.drain();
+    return engine_.tensors.notebook().drop_mirrors() || had_queued_ops;
   }
 
-  [[gnu::noinline]] std::shared_ptr<const CompiledComposite> compile_composite(
-      const Operation& operation, Inputs inputs, const Target& device) {
-    const PureGraph pure =
-        Simplifier::run(GraphContext::decompose(runtime(), operation, inputs, device));
-    List<Strides> strides;
-    for (const PureGraph::Binding& binding : pure.parameters) {
-      strides.push_back(inputs[binding.index]->state().strides);
-    }
-    return std::make_shared<const CompiledComposite>(
-        CompiledComposite{pure.parameters, {pure.graph, strides, runner_, workers_}});
-  }
-
-  const DeviceSet& devices_;
-  Workers& workers_;
-  OpRunner runner_;
+  const Placer& placer_;
+  Engine& engine_;
+  bool is_async_by_default_;
   RandomSequence random_;
   std::mutex variables_mutex_;
-  CompilationCache<Signature, const CompiledComposite, Signature::Hash> composites_;
+  CompositeCache composites_;
+  std::atomic<std::size_t> fed_bytes_ = 0;
+  AsyncQueue queue_;
 };
 
 }  // namespace rt::detail

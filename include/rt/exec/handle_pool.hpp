@@ -9,7 +9,7 @@
 
 #include <rt/core/platform.hpp>
 #include <rt/core/tensor.hpp>
-#include <rt/exec/thread_state.hpp>
+#include <rt/core/thread_state.hpp>
 
 namespace rt::detail {
 

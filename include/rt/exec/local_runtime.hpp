@@ -11,12 +11,12 @@
 
 #include <rt/autodiff/tape_context.hpp>
 #include <rt/core/runtime.hpp>
+#include <rt/core/thread_state.hpp>
 #include <rt/exec/compiled_function.hpp>
 #include <rt/exec/device_set.hpp>
 #include <rt/exec/eager_context.hpp>
 #include <rt/exec/forwarding_context.hpp>
-#include <rt/exec/thread_pool.hpp>
-#include <rt/exec/thread_state.hpp>
+#include <rt/graph/library.hpp>
 #include <rt/ops/composites.hpp>
 
 namespace rt::detail {
@@ -24,11 +24,26 @@ namespace rt::detail {
 /// Owns the parts of a context, and goes when the last of its handles does.
 class LocalRuntime final : public Runtime {
  public:
-  LocalRuntime(std::size_t threads, std::uint64_t seed, PlacementRules placement)
-      : pool_(threads), devices_(*this, placement), eager_(*this, devices_, pool_, seed) {}
+  /// The caller retains it.
+  [[gnu::cold]] static LocalRuntime& make(const std::shared_ptr<DeviceSet>& devices,
+                                          PlacementRules placement, const Options& options) {
+    if (options.queue_length == 0 || options.kernel_cache_size == 0) {
+      fail(Code::invalid_argument, "queue_length and kernel_cache_size must be at least 1");
+    }
+    return *new LocalRuntime(devices, placement, options);
+  }
 
-  Workers& workers() { return pool_; }
-  DeviceSet& device_set() { return devices_; }
+  /// The end of the Context. Its handles go on working, with no thread for async ops.
+  [[gnu::cold]] void shut_down() noexcept {
+    if (eager_.queue().is_forked()) return;
+    eager_.queue().close(monitor_);
+    library_.close();
+    eager_.clear_caches();
+    engine_.tensors.notebook().drop_mirrors();
+    engine_.tensors.copies().finish_all();
+    if (devices_.use_count() > 1) return;
+    for (const AbstractDevice* each : devices()) each->trim();
+  }
 
   void retain() noexcept override { holders_.fetch_add(1, std::memory_order_relaxed); }
   void release() noexcept override {
@@ -60,17 +75,34 @@ class LocalRuntime final : public Runtime {
   std::uint64_t next_trace() noexcept override { return ++traces_; }
 
   [[nodiscard]] std::span<const AbstractDevice* const> devices() const override {
-    return devices_.all();
+    return devices_->all();
   }
   [[nodiscard]] const AbstractDevice& device(std::string_view name) const override {
-    return devices_.find(name);
+    return devices_->find(name);
   }
-  const AbstractDevice& place(const Operation& operation, Inputs inputs) override {
-    return devices_.place(operation, inputs);
+  [[nodiscard]] DeviceRequest request(std::string_view name) const override {
+    return placer_.request(name);
   }
+  const AbstractDevice& place(const Operation& operation, Inputs inputs,
+                              bool* is_requested) override {
+    return placer_.place(operation, inputs, is_requested);
+  }
+  void drain() override { eager_.queue().drain(); }
   void synchronize() override {
+    eager_.queue().drain();
+    engine_.tensors.copies().finish_all();
     for (const AbstractDevice* each : devices()) Target::of(*each).synchronize();
+    eager_.queue().report_unread();
   }
+  [[nodiscard]] bool is_async() const override { return eager_.queues_ops(); }
+  void clear_caches() override { eager_.clear_caches(); }
+  [[nodiscard]] Counters counters() override {
+    Counters counters;
+    monitor_.add_to(counters);
+    engine_.runner.kernels().add_to(counters);
+    return counters;
+  }
+  Monitor& monitor() noexcept override { return monitor_; }
   void seed(std::uint64_t value) override {
     if (current_trace() != 0) {
       fail(Code::failed_precondition, "seed: would act only while tracing; call it outside jit");
@@ -78,17 +110,22 @@ class LocalRuntime final : public Runtime {
     eager_.random().restart(value);
   }
 
-  Tensor upload(const void* elements, const Spec& spec) override {
-    return eager_.runner().upload(elements, spec, devices_.place({.op = Op::copy}, {}));
+  Tensor upload(const void* elements, const Spec& spec, AllocatorAttributes memory) override {
+    return eager_.upload(elements, spec, memory);
   }
   void download(const Tensor& tensor, void* elements) override {
     check_usable("reading elements", tensor.state(), *this, 0);
     if (tensor.is_literal() && tensor.size() == 1) {
       std::memcpy(elements, tensor.state().data, tensor.spec().bytes());
     } else {
-      eager_.runner().download(tensor, elements);
+      const Tensor& value = resolved(tensor);
+      eager_.with_room([&] { engine_.copier.read(value, elements); });
     }
   }
+  [[nodiscard]] bool is_ready(const Tensor& tensor) const override {
+    return detail::is_ready(tensor);
+  }
+  const Tensor& value_of(const Tensor& tensor) override { return resolved(tensor); }
   Tensor literal(DType dtype, Scalar number) override {
     return tensors().literal(dtype, number.to_bits(dtype));
   }
@@ -106,11 +143,19 @@ class LocalRuntime final : public Runtime {
   std::unique_ptr<AbstractFunction> make_function() override {
     return std::make_unique<CompiledFunction>(eager_);
   }
+  FunctionLibrary& library() override { return library_; }
 
  private:
+  LocalRuntime(const std::shared_ptr<DeviceSet>& devices, PlacementRules placement,
+               const Options& options)
+      : devices_(devices),
+        monitor_(options.log),
+        placer_(*this, *devices, monitor_, placement, options),
+        engine_(*this, monitor_, devices->workers(), options.kernel_cache_size),
+        eager_(*this, placer_, engine_, options) {}
   ~LocalRuntime() override = default;
 
-  TensorFactory& tensors() { return eager_.runner().tensors(); }
+  TensorFactory& tensors() { return engine_.tensors; }
 
   [[nodiscard]] const Frame* beneath_tapes() const {
     return find_frame(this_thread.top, *this, [](const Frame& frame) {
@@ -124,10 +169,13 @@ class LocalRuntime final : public Runtime {
     return frame != nullptr ? *frame->context : eager_;
   }
 
-  ThreadPool pool_;
-  DeviceSet devices_;
+  std::shared_ptr<DeviceSet> devices_;
+  Monitor monitor_;
+  Placer placer_;
+  Engine engine_;
   EagerContext eager_;
   ForwardingContext forwarder_{*this};
+  FunctionLibrary library_;
   alignas(64) std::atomic<std::size_t> holders_ = 0;
   std::atomic<std::uint64_t> traces_ = 0;
 };

@@ -6,7 +6,6 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include <rt/cache/kernel_cache.hpp>
 #include <rt/compile/lower.hpp>
@@ -15,28 +14,29 @@
 
 namespace rt::detail {
 
-/// Runs single primitives on tensors that are already checked and on the right device.
+/// Runs single primitives on tensors that are already checked, resolved and on the right device.
 class OpRunner {
  public:
-  explicit OpRunner(Runtime& runtime) : tensors_(runtime) {}
+  OpRunner(Runtime& runtime, Monitor& monitor, std::size_t kernel_cache_size)
+      : monitor_(monitor), tensors_(runtime, monitor), kernels_(kernel_cache_size) {}
 
+  Monitor& monitor() { return monitor_; }
   TensorFactory& tensors() { return tensors_; }
   KernelCache& kernels() { return kernels_; }
 
   /// The short way for an elementwise op whose inputs are dense and of one shape, or rank 0.
   /// Returns false, having done nothing, for any other inputs or if one is on another device.
-  template <std::size_t Arity>
-  [[gnu::flatten]] bool run_flat(const Operation& operation,
-                                 const std::array<const TensorState*, Arity>& inputs,
-                                 const Target& device, Tensor& output) {
-    std::array<Access, Arity + 1> accesses;  // NOLINT(*-member-init): only axis 0 is read
-    std::array<std::byte*, Arity + 1> data{};
-    std::array<DType, Arity> dtypes{};
-    const TensorState* shaped = inputs[0];
+  [[gnu::noinline, gnu::flatten]] bool run_flat(const Operation& operation, Inputs inputs,
+                                                const Target& device, Tensor& output) {
+    constexpr std::size_t most = 3;
+    const std::size_t arity = inputs.size();
+    std::array<Access, most + 1> accesses;  // NOLINT(*-member-init): only axis 0 is read
+    std::array<std::byte*, most + 1> data{};
+    std::array<DType, most> dtypes{};
+    const TensorState* shaped = &inputs[0]->state();
     unsigned literals = 0;
-#pragma GCC unroll 3
-    for (std::size_t i = 0; i < Arity; ++i) {
-      const TensorState& input = *inputs[i];
+    for (std::size_t i = 0; i < arity; ++i) {
+      const TensorState& input = inputs[i]->state();
       const bool is_scalar = input.spec.shape.empty();
       if (!input.dense || (input.device != &device && input.device != nullptr)) return false;
       if (shaped->spec.shape.empty()) shaped = &input;
@@ -46,12 +46,16 @@ class OpRunner {
       data[i] = input.data;
       dtypes[i] = input.spec.dtype;
     }
-    const SingleOp op{operation.op, dtypes.back(), elementwise_dtype(operation, dtypes),
+    const SingleOp op{operation.op, dtypes[arity - 1],
+                      elementwise_dtype(operation, {dtypes.data(), arity}),
                       static_cast<std::uint8_t>(literals)};
     Tensor result = tensors_.allocate_like(*shaped, op.result, device);
-    accesses.back().stride(0) = 1;
-    data.back() = result.state().data;
-    if (shaped->size > 0) kernels_.get(device, op).launch({{shaped->size}, 0, accesses, data});
+    accesses[arity].stride(0) = 1;
+    data[arity] = result.state().data;
+    if (shaped->size > 0) {
+      kernels_.launch(device, op,
+                      {{shaped->size}, 0, {accesses.data(), arity + 1}, {data.data(), arity + 1}});
+    }
     output = std::move(result);
     return true;
   }
@@ -78,11 +82,11 @@ class OpRunner {
         const std::size_t argument = piece.arguments.at(i);
         if (argument != Piece::counter) data.at(i) = buffers.at(argument) + piece.offsets.at(i);
       }
-      kernels_.get(device, piece.kernel)
-          .launch({piece.sizes,
-                   piece.serial,
-                   {piece.accesses.data(), piece.parameters},
-                   {data.data(), piece.parameters}});
+      kernels_.launch(device, piece.kernel,
+                      {piece.sizes,
+                       piece.serial,
+                       {piece.accesses.data(), piece.parameters},
+                       {data.data(), piece.parameters}});
     });
     return result;
   }
@@ -100,36 +104,14 @@ class OpRunner {
     return run({.op = Op::copy}, std::array{&tensor}, tensor.spec(), Target::of(tensor.device()));
   }
 
-  Tensor upload(const void* elements, const Spec& spec, const Target& device) {
-    Tensor result = tensors_.allocate(spec, device);
-    if (result.size() > 0) device.upload(result.state().data, elements, spec.bytes());
-    return result;
-  }
-
-  void download(const Tensor& tensor, void* elements) {
-    if (tensor.size() == 0) return;
-    const Tensor source = dense(tensor);
-    Target::of(source.device()).download(elements, source.state().data, source.spec().bytes());
-  }
-
-  /// A new, dense tensor. Between two devices with memory of their own, it goes by the host.
-  Tensor transfer(const Tensor& tensor, const Target& destination) {
-    const Tensor source = dense(tensor);
-    if (source.device() == destination) return tensors_.alias(source);
-    if (source.device().space() == MemorySpace::host) {
-      return upload(source.state().data, source.spec(), destination);
-    }
-    if (destination.space() == MemorySpace::host) {
-      Tensor result = tensors_.allocate(source.spec(), destination);
-      download(source, result.state().data);
-      return result;
-    }
-    std::vector<std::byte> staging(source.spec().bytes());
-    download(source, staging.data());
-    return upload(staging.data(), source.spec(), destination);
+  /// The same, and a literal becomes a tensor on `device`.
+  Tensor dense_on(const Tensor& tensor, const Target& device) {
+    if (!tensor.is_literal()) return dense(tensor);
+    return run({.op = Op::copy}, std::array{&tensor}, tensor.spec(), device);
   }
 
  private:
+  Monitor& monitor_;
   TensorFactory tensors_;
   KernelCache kernels_;
 };

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include <rt/core/inline_vector.hpp>
 #include <rt/core/platform.hpp>
 #include <rt/core/workers.hpp>
 
@@ -37,7 +38,9 @@ class ThreadPool final : public Workers {
     is_stopping_ = true;
     state_ += next_loop;
     wake();
-    for (std::thread& thread : crew_->threads) thread.join();
+    for (std::thread& thread : crew_->threads) {
+      if (thread.joinable()) thread.join();
+    }
   }
 
   [[nodiscard]] std::size_t size() const override { return shares_.size(); }
@@ -57,7 +60,7 @@ class ThreadPool final : public Workers {
 
   struct Crew {
     long process = detail::process_id();
-    std::vector<std::thread> threads;
+    detail::List<std::thread> threads;
     std::mutex mutex;
     std::condition_variable wakeup;
   };
@@ -87,7 +90,8 @@ class ThreadPool final : public Workers {
     try {
       crew_ = std::make_unique<Crew>();
       for (std::size_t worker = 1; worker < size(); ++worker) {
-        crew_->threads.emplace_back([this, worker] { serve(worker); });
+        crew_->threads.emplace_back() =
+            detail::start_thread([](void* pool) { static_cast<ThreadPool*>(pool)->serve(); }, this);
       }
     } catch (const std::exception&) {  // NOLINT(*-empty-catch): the others take its share
     }
@@ -108,7 +112,8 @@ class ThreadPool final : public Workers {
     }
   }
 
-  void serve(std::size_t worker) {
+  void serve() {
+    const std::size_t worker = ++started_;
     for (std::uint64_t seen = 0; !is_stopping_;) {
       await_loop_after(seen);
       std::uint64_t state = state_;
@@ -124,12 +129,7 @@ class ThreadPool final : public Workers {
 
   void await_loop_after(std::uint64_t seen) {
     const auto has_come = [&] { return state_ / next_loop != seen; };
-    const auto deadline = std::chrono::steady_clock::now() + spin_time;
-    for (std::size_t turn = 1; turn % 64 != 0 || std::chrono::steady_clock::now() < deadline;
-         ++turn) {
-      if (has_come()) return;
-      detail::relax(turn);
-    }
+    if (detail::spin_until(has_come, spin_time)) return;
     std::unique_lock lock(crew_->mutex);
     ++sleepers_;
     crew_->wakeup.wait(lock, has_come);
@@ -140,6 +140,7 @@ class ThreadPool final : public Workers {
   Loop loop_;
   detail::FloatMode float_mode_;
   alignas(64) std::vector<Share> shares_;
+  std::atomic<std::size_t> started_ = 0;
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> is_stopping_ = false;
   std::unique_ptr<Crew> crew_;

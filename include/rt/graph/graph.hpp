@@ -18,7 +18,8 @@ using NodeId = std::uint32_t;
 
 struct Graph;
 
-/// One op. An op with several outputs is followed by a `result` node for each but the first.
+/// One op. A decomposed composite is followed by a `result` node for each output but the first. One
+/// that runs its own kernel has no value itself, and a `result` node for every output.
 struct Node {
   /// Its `device` is where the value lives: null for a number, or a view of one.
   Operation operation;
@@ -26,8 +27,10 @@ struct Node {
   InlineVector<NodeId, 3> inputs{};
   /// The bits of a constant; or which parameter, capture, variable, random draw or result.
   std::uint64_t payload = 0;
-  /// The decomposition of a composite.
+  /// The decomposition of a composite that has no kernel for its device.
   std::shared_ptr<const Graph> body{};
+  /// Whether a scope, a variable or the op itself chose the device.
+  bool is_requested = false;
 
   [[nodiscard]] Op op() const { return operation.op; }
   [[nodiscard]] const AbstractDevice* device() const { return operation.device; }

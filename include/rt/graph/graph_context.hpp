@@ -6,11 +6,11 @@
 #include <memory>
 #include <span>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include <rt/core/context.hpp>
+#include <rt/core/index_map.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/shape_rules.hpp>
 #include <rt/graph/graph.hpp>
@@ -21,11 +21,10 @@ namespace rt::detail {
 /// placed just as eager ones are, so errors are thrown from the same line.
 class GraphContext final : public AbstractContext {
  public:
-  /// If `device` is set, ops run there unless a later scope says otherwise.
-  explicit GraphContext(Runtime& owner, const AbstractDevice* device = nullptr)
+  explicit GraphContext(Runtime& owner, DeviceRequest request = {})
       : AbstractContext(owner),
         trace_(owner.next_trace()),
-        scope_(owner, {.context = this, .device = device, .trace = trace_}) {}
+        scope_(owner, {.context = this, .request = request, .trace = trace_}) {}
 
   [[nodiscard]] Kind kind() const override { return Kind::graph; }
 
@@ -38,7 +37,7 @@ class GraphContext final : public AbstractContext {
   Variable variable_parameter(const VariableState& like) {
     const std::size_t slot = function_.variable_arguments++;
     const Variable stand_in(add_read(like, slot));
-    known_.emplace(&stand_in.state(), static_cast<NodeId>(slot));
+    known_.set(&stand_in.state(), static_cast<NodeId>(slot));
     function_.variables.push_back(stand_in);
     return stand_in;
   }
@@ -70,7 +69,7 @@ class GraphContext final : public AbstractContext {
   /// The decomposition of a composite that runs on `device`, for inputs like these.
   static Graph decompose(Runtime& owner, const Operation& operation, Inputs inputs,
                          const AbstractDevice& device) {
-    GraphContext context(owner, &device);
+    GraphContext context(owner, {&device, DeviceRequest::composite});
     std::vector<Tensor> parameters;
     List<const Tensor*> borrowed;
     parameters.reserve(inputs.size());
@@ -104,10 +103,14 @@ class GraphContext final : public AbstractContext {
       place(node, inputs);
     }
 
-    if (node.op() == Op::composite) {
-      add_composite(std::move(node), inputs, outputs);
-    } else {
+    if (node.op() != Op::composite) {
+      const bool is_variable = is_view(node.op()) && inputs[0]->state().is_variable;
       outputs[0] = add(std::move(node));
+      outputs[0].state().is_variable = is_variable;
+    } else if (const CustomKernel* kernel = operation.kernel_for(*node.device())) {
+      add_custom_kernel(std::move(node), *kernel, inputs, outputs);
+    } else {
+      add_composite(std::move(node), inputs, outputs);
     }
   }
 
@@ -142,6 +145,25 @@ class GraphContext final : public AbstractContext {
 
   // NOLINTEND(*-no-recursion)
 
+  void add_custom_kernel(Node node, const CustomKernel& kernel, Inputs inputs,
+                         std::span<Tensor> outputs) {
+    const AbstractDevice& device = *node.device();
+    const List<Spec> specs = inferred_specs(node.operation, inputs);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i]->is_literal()) continue;
+      node.inputs[i] = add_unary({.op = Op::copy, .device = &device.home(kernel.input(i))},
+                                 inputs[i]->spec(), node.inputs[i]);
+    }
+    node.spec = specs[0];
+    const NodeId id = graph().add(std::move(node));
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const AbstractDevice* home = &device.home(kernel.output(i));
+      const NodeId result = add_unary({.op = Op::result, .device = home}, specs[i], id, i);
+      outputs[i] = runtime().placeholder(specs[i], home, {trace_, result});
+      outputs[i].state().producer = &device;
+    }
+  }
+
   Graph& graph() { return function_.graph; }
 
   Tensor add(Node node) {
@@ -162,12 +184,13 @@ class GraphContext final : public AbstractContext {
 
   /// Chooses the node's device, and brings its inputs there.
   void place(Node& node, Inputs inputs) {
-    const AbstractDevice* device = &runtime().place(node.operation, inputs);
-    node.operation.device = device;
+    const AbstractDevice& device = runtime().place(node.operation, inputs, &node.is_requested);
+    node.operation.device = &device;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i]->is_literal() || inputs[i]->state().device == device) continue;
-      node.inputs[i] =
-          add_unary({.op = Op::transfer, .device = device}, inputs[i]->spec(), node.inputs[i]);
+      const AbstractDevice& home = home_of_input(node.operation, i, device);
+      if (inputs[i]->is_literal() || inputs[i]->device() == home) continue;
+      node.inputs[i] = add_unary({.op = Op::transfer, .device = &home, .ints = {1}},
+                                 inputs[i]->spec(), node.inputs[i]);
     }
   }
 
@@ -181,33 +204,34 @@ class GraphContext final : public AbstractContext {
       if (tensor.rank() == 0) return number;
       return add_unary({.op = Op::broadcast_to, .ints = tensor.shape()}, state.spec, number);
     }
-    if (!known_.contains(&state)) {
+    if (known_.find(&state) == IndexMap::absent) {
       const std::size_t index = function_.captures.size();
       function_.captures.push_back(tensor);
-      known_[&state] =
-          graph().add({{.op = Op::capture, .device = state.device}, state.spec, {}, index});
+      known_.set(&state,
+                 graph().add({{.op = Op::capture, .device = state.device}, state.spec, {}, index}));
     }
-    return known_[&state];
+    return known_.find(&state);
   }
 
   std::size_t slot_of(const Variable& variable) {
     const VariableState& state = variable.state();
     check_usable(state, runtime(), trace_);
-    const auto [known, is_new] =
-        known_.try_emplace(&state, static_cast<NodeId>(function_.variables.size()));
-    if (is_new) function_.variables.push_back(variable);
-    if (is_new && state.trace != 0) {
+    if (const std::size_t known = known_.find(&state); known != IndexMap::absent) return known;
+    const auto slot = static_cast<std::uint32_t>(function_.variables.size());
+    function_.variables.push_back(variable);
+    known_.set(&state, slot);
+    if (state.trace != 0) {
       add_unary({.op = Op::assign_variable, .device = state.device}, state.spec,
-                state.value.state().symbol.value, known->second);
+                state.value.state().symbol.value, slot);
     }
-    return known->second;
+    return slot;
   }
 
   std::uint64_t trace_;
   std::size_t parameters_ = 0;
   Function function_;
   /// The node of each captured tensor, and the slot of each variable, by its state.
-  std::unordered_map<const void*, NodeId> known_;
+  IndexMap known_;
   Scope scope_;
 };
 

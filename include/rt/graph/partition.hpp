@@ -3,26 +3,27 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include <rt/core/index_map.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/graph/graph.hpp>
 
 namespace rt::detail {
 
-/// A piece of a graph: a cluster of ops on one device, or one transfer to it.
+/// A piece of a graph: a cluster of ops on one device, one transfer to it, or one custom kernel.
 struct Part {
   const AbstractDevice* device = nullptr;
-  bool is_transfer = false;
+  Op op = Op::identity;  ///< `transfer` or `composite`, unless it is a cluster.
   /// Values of the whole graph. A cluster's own graph has them as its parameters and outputs.
   std::vector<NodeId> inputs{};
   std::vector<NodeId> outputs{};
   Graph graph{};
 };
 
-/// Cuts a pure graph at its transfers. Each part comes after those whose outputs it reads.
+/// Cuts a pure graph at its transfers and custom kernels. Each part comes after those whose outputs
+/// it reads.
 class Partitioner {
  public:
   [[gnu::cold]] static List<Part> run(const Graph& graph) {
@@ -30,7 +31,7 @@ class Partitioner {
     pass.assign_parts();
     for (NodeId id = 0; id < graph.nodes.size(); ++id) {
       // A lone cluster takes the parameters in their own order, so that it can be called directly.
-      const bool is_lone_cluster = pass.parts_.size() == 1 && !pass.parts_[0].is_transfer;
+      const bool is_lone_cluster = pass.parts_.size() == 1 && pass.parts_[0].op == Op::identity;
       if (is_lone_cluster && graph[id].op() == Op::parameter) pass.local_id(id, 0);
       if (pass.part_of_[id] != nowhere) pass.copy(id, pass.part_of_[id]);
     }
@@ -44,7 +45,9 @@ class Partitioner {
   explicit Partitioner(const Graph& graph)
       : graph_(graph), part_of_(graph.nodes.size(), nowhere), is_exported_(graph.nodes.size()) {}
 
-  /// A node's stage grows with each transfer on the way to it, so parts cannot form a cycle.
+  static bool stands_alone(Op op) { return op == Op::transfer || op == Op::composite; }
+
+  /// A node's stage grows with each cut on the way to it, so parts cannot form a cycle.
   /// Parameters belong to no part, and neither do numbers, which each part copies.
   void assign_parts() {
     std::vector<std::size_t> stages(graph_.nodes.size());
@@ -52,7 +55,9 @@ class Partitioner {
     for (NodeId id = 0; id < stages.size(); ++id) {
       const Node& node = graph_[id];
       for (const NodeId input : node.inputs) {
-        const bool crosses = node.op() == Op::transfer || graph_[input].op() == Op::transfer;
+        const Op source = graph_[input].op();
+        const bool crosses =
+            stands_alone(node.op()) || source == Op::transfer || source == Op::result;
         stages[id] = std::max(stages[id], stages[input] + (crosses ? 1 : 0));
       }
       if (stages[id] == by_stage.size()) by_stage.emplace_back();
@@ -60,22 +65,22 @@ class Partitioner {
         by_stage[stages[id]].push_back(id);
     }
     for (const std::vector<NodeId>& stage : by_stage) add_parts(stage);
-    local_ids_ = List<std::unordered_map<NodeId, NodeId>>(parts_.size());
   }
 
-  /// A cluster for each device, and a part for each transfer.
+  /// A cluster for each device, and a part for each op that stands alone, with its results.
   void add_parts(const std::vector<NodeId>& stage) {
     std::vector<std::size_t> clusters;
     for (const NodeId id : stage) {
       const Node& node = graph_[id];
-      const bool is_transfer = node.op() == Op::transfer;
+      const bool is_alone = stands_alone(node.op());
       std::size_t& part = part_of_[id] = parts_.size();
       for (const std::size_t cluster : clusters) {
-        if (!is_transfer && parts_[cluster].device == node.device()) part = cluster;
+        if (!is_alone && parts_[cluster].device == node.device()) part = cluster;
       }
+      if (node.op() == Op::result) part = part_of_[node.inputs[0]];
       if (part < parts_.size()) continue;
-      parts_.push_back({node.device(), is_transfer});
-      if (!is_transfer) clusters.push_back(part);
+      parts_.push_back({node.device(), is_alone ? node.op() : Op::identity});
+      if (!is_alone) clusters.push_back(part);
     }
   }
 
@@ -83,20 +88,25 @@ class Partitioner {
   NodeId copy(NodeId id, std::size_t part) {
     Node node = graph_[id];
     for (NodeId& input : node.inputs) input = local_id(input, part);
-    return local_ids_[part][id] = parts_[part].graph.add(std::move(node));
+    return add(id, part, std::move(node));
+  }
+
+  NodeId add(NodeId id, std::size_t part, Node node) {
+    const NodeId local = parts_[part].graph.add(std::move(node));
+    local_ids_.set(part << 32 | id, local);
+    return local;
   }
 
   NodeId local_id(NodeId id, std::size_t part) {
-    const auto known = local_ids_[part].find(id);
-    if (known != local_ids_[part].end()) return known->second;
+    const NodeId known = local_ids_.find(part << 32 | id);
+    if (known != IndexMap::absent) return known;
     const Node& node = graph_[id];
     if (part_of_[id] == nowhere && node.op() != Op::parameter) return copy(id, part);
     export_value(id);
     Part& reader = parts_[part];
     const Operation parameter{.op = Op::parameter, .device = node.device()};
     reader.inputs.push_back(id);
-    return local_ids_[part][id] =
-               reader.graph.add({parameter, node.spec, {}, reader.inputs.size() - 1});
+    return add(id, part, {parameter, node.spec, {}, reader.inputs.size() - 1});
   }
   // NOLINTEND(*-no-recursion)
 
@@ -104,14 +114,14 @@ class Partitioner {
     if (part_of_[id] == nowhere || std::exchange(is_exported_[id], 1) != 0) return;
     Part& owner = parts_[part_of_[id]];
     owner.outputs.push_back(id);
-    owner.graph.outputs.push_back(local_ids_[part_of_[id]].at(id));
+    owner.graph.outputs.push_back(local_ids_.find(part_of_[id] << 32 | id));
   }
 
   const Graph& graph_;
   List<Part> parts_;
   std::vector<std::size_t> part_of_;
   List<char> is_exported_;
-  List<std::unordered_map<NodeId, NodeId>> local_ids_;
+  IndexMap local_ids_;  ///< A node's id in a part, by both.
 };
 
 }  // namespace rt::detail

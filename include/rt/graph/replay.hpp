@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <vector>
@@ -21,10 +22,29 @@ inline std::vector<std::size_t> count_uses(const Graph& graph) {
   return uses;
 }
 
+/// Whether the ops for which no device was requested stay where they were traced.
+enum class Placing : std::uint8_t { as_traced, afresh };
+
+/// `values` starts with that of the node.
+inline void reissue(const Node& node, Placing placing, AbstractContext& context, Inputs inputs,
+                    Tensor* values) {
+  Operation operation = node.operation;
+  if (placing == Placing::afresh && node.op() == Op::transfer && !operation.ints.empty()) {
+    *values = *inputs[0];
+    return;
+  }
+  if (placing == Placing::afresh && node.op() != Op::transfer && !node.is_requested) {
+    operation.device = nullptr;
+  }
+  if (node.op() != Op::composite) return context.execute(operation, inputs, {values, 1});
+  context.execute(operation, inputs, {values + (node.body ? 0 : 1), operation.composite->outputs});
+}
+
 /// Issues a function's ops one by one in `context`, so that a tape can follow them. `variables` has
 /// one for each slot of the function; those of its local variables are not used.
 inline void replay(const Function& function, AbstractContext& context, Inputs arguments,
-                   std::span<const Variable* const> variables, TensorList& outputs) {
+                   std::span<const Variable* const> variables, TensorList& outputs,
+                   Placing placing = Placing::as_traced) {
   const Graph& graph = function.graph;
   std::vector<Tensor> values(graph.nodes.size());
   List<std::optional<Variable>> locals(variables.size());
@@ -51,9 +71,7 @@ inline void replay(const Function& function, AbstractContext& context, Inputs ar
         if (function.is_local(index) && !locals[index]) locals[index].emplace(*inputs[0]);
         context.assign(variable(index), *inputs[0]);
         break;
-      default:
-        context.execute(node.operation, inputs,
-                        {&values[id], node.body ? node.body->outputs.size() : 1});
+      default: reissue(node, placing, context, inputs, &values[id]);
     }
     for (const NodeId input : node.inputs) {
       if (--uses[input] == 0) values[input] = {};

@@ -7,19 +7,19 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include <rt/core/hash.hpp>
+#include <rt/core/index_map.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/scalar.hpp>
 #include <rt/graph/graph.hpp>
 
 namespace rt::detail {
 
-/// A graph of primitives with no effects. Everything that it reads is a parameter, and its outputs
-/// end with the new values of the variables that it assigns.
+/// A graph of primitives and custom kernels, with no effects. Everything that it reads is a
+/// parameter, and its outputs end with the new values of the variables that it assigns.
 struct PureGraph {
   /// What a parameter stands for: a parameter, capture, read_variable or random_key of the source.
   struct Binding {
@@ -60,12 +60,13 @@ class Simplifier {
     std::vector<NodeId> copied;
     std::vector<NodeId> results;  // Of the latest composite.
     for (Node node : source.nodes) {
+      const bool is_inlined_result = node.op() == Op::result && source[node.inputs[0]].body;
       for (NodeId& input : node.inputs) input = copied[input];
       NodeId id = 0;
-      if (node.op() == Op::composite) {
+      if (node.body) {
         results = copy(*node.body, node.inputs.data());
         id = results[0];
-      } else if (node.op() == Op::result) {
+      } else if (is_inlined_result) {
         id = results[node.payload];
       } else if (node.op() == Op::parameter && arguments != nullptr) {
         id = arguments[node.payload];
@@ -99,14 +100,16 @@ class Simplifier {
     for (const std::int64_t value : node.operation.ints) {
       hash = hash_step(hash, static_cast<std::uint64_t>(value));
     }
-    for (auto [entry, end] = by_hash_.equal_range(hash); entry != end; ++entry) {
-      const Node& known = graph_[entry->second];
+    hash = hash_step(hash, static_cast<std::uint64_t>(node.spec.dtype));
+    for (; by_hash_.find(hash) != IndexMap::absent; ++hash) {
+      const Node& known = graph_[by_hash_.find(hash)];
       if (known.operation == node.operation && known.spec == node.spec &&
           known.payload == node.payload && std::ranges::equal(known.inputs, node.inputs)) {
-        return entry->second;
+        return by_hash_.find(hash);
       }
     }
-    return by_hash_.emplace(hash, graph_.add(std::move(node)))->second;
+    by_hash_.set(hash, graph_.add(std::move(node)));
+    return by_hash_.find(hash);
   }
 
   /// The number that every element of a value equals, if that is known.
@@ -165,6 +168,11 @@ class Simplifier {
     division.inputs[1] = intern(std::move(reciprocal));
   }
 
+  static bool is_read_at_each_call(Op op) {
+    return op == Op::parameter || op == Op::capture || op == Op::read_variable ||
+           op == Op::random_key;
+  }
+
   void prune_into(PureGraph& pure) {
     List<std::uint8_t> needed(graph_.nodes.size());
     for (const NodeId output : graph_.outputs) needed[output] = 1;
@@ -176,7 +184,7 @@ class Simplifier {
       if (needed[id] == 0) continue;
       Node& node = graph_.nodes[id];
       for (NodeId& input : node.inputs) input = renamed[input];
-      if (node.inputs.empty() && node.op() != Op::constant && node.op() != Op::iota) {
+      if (is_read_at_each_call(node.op())) {
         pure.parameters.push_back({node.op(), node.payload});
         node.operation.op = Op::parameter;
         node.payload = pure.parameters.size() - 1;
@@ -187,7 +195,7 @@ class Simplifier {
   }
 
   Graph graph_;
-  std::unordered_multimap<std::uint64_t, NodeId> by_hash_;
+  IndexMap by_hash_;  ///< Nodes of one hash have keys that follow each other.
   /// The latest value assigned to each variable.
   List<std::optional<NodeId>> variables_;
 };

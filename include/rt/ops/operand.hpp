@@ -54,7 +54,7 @@ class Operand {
   const Tensor& as(DType dtype, detail::Runtime& runtime, Tensor& holder) const {
     if (tensor_ != nullptr && tensor_->dtype() == dtype) return *tensor_;
     if (tensor_ != nullptr) return holder = astype(*tensor_, dtype);
-    if (variable_ != nullptr) return holder = astype(variable_->read(), dtype);
+    if (variable_ != nullptr) return holder = astype(*variable_, dtype);
     return holder = runtime.literal(dtype, number_);
   }
 

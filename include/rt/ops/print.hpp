@@ -110,7 +110,7 @@ inline std::string to_string(const Tensor& x) {
   if (x.size() == 0) return text + ": []";
   // Printing is no part of a tape or a trace that is under way.
   detail::Runtime& runtime = *x.state().runtime;
-  const Scope eagerly(runtime, {.context = &runtime.eager()});
+  const Scope eagerly(runtime, {.context = &runtime.eager(), .execution = detail::Execution::sync});
   return text + (x.rank() > 1 ? ":\n" : ": ") + detail::ElementPrinter(x).text();
 }
 

@@ -57,8 +57,8 @@ inline std::int64_t reduced_count(const Shape& shape, const Axes& axes) {
     Spec spec{accumulator, x.shape()};
     for (const std::int64_t axis : axes) spec.shape[static_cast<int>(axis)] = 1;
     Runtime& runtime = *x.state().runtime;
-    result =
-        filled(runtime, spec, op == Op::sum ? 0 : 1, &runtime.place({.op = op}, std::array{&x}));
+    result = filled(runtime, spec, op == Op::sum ? 0 : 1,
+                    &runtime.place({.op = op}, std::array{&x}, nullptr));
   } else {
     result = apply_op({.op = op, .dtype = accumulator, .ints = axes}, x);
   }

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <utility>
 
 #include <rt/core/workers.hpp>
 #include <rt/device/allocator.hpp>
@@ -14,20 +16,23 @@ namespace rt::cpu {
 /// A CPU device's allocator, back end and threads, with their types erased.
 class Resources {
  public:
-  explicit Resources(Workers& workers) : workers_(workers) {}
+  Resources(Workers& workers, std::string name) : workers_(workers), name_(std::move(name)) {}
   Resources(const Resources&) = delete;
   Resources& operator=(const Resources&) = delete;
   virtual ~Resources() = default;
 
   virtual void* allocate(std::size_t bytes, Stream) = 0;
   virtual void deallocate(void* block, std::size_t bytes, Stream) noexcept = 0;
+  virtual MemoryStats stats() = 0;
   virtual std::unique_ptr<Routine> make_routine(const Program&) = 0;
   virtual StripFunction strip_function(DType, std::int64_t rows) = 0;
 
   [[nodiscard]] Workers& workers() const { return workers_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
 
  private:
   Workers& workers_;
+  std::string name_;
 };
 
 using Temporary = detail::Scratch<Resources>;
@@ -50,7 +55,7 @@ void run_tasks(Resources& resources, std::int64_t count, bool is_parallel, std::
   CallingThread alone;
   Workers& workers = is_parallel && count > 1 ? resources.workers() : alone;
   const std::size_t share = bytes > StackScratch::size ? whole_cache_lines(bytes) : 0;
-  const Temporary heap(resources, share * workers.size(), "CPU:0");
+  const Temporary heap(resources, share * workers.size(), resources.name());
   workers.parallel_for(static_cast<std::size_t>(count), [&](std::size_t task, std::size_t worker) {
     StackScratch stack;  // NOLINT(*-member-init)
     body(static_cast<std::int64_t>(task),

@@ -15,6 +15,7 @@
 #include <rt/compile/transcendental.hpp>
 #include <rt/core/append_only_map.hpp>
 #include <rt/core/inline_vector.hpp>
+#include <rt/core/monitor.hpp>
 #include <rt/device/cpu/resources.hpp>
 #include <rt/device/cpu/tiling.hpp>
 #include <rt/device/cpu/transpose.hpp>
@@ -118,7 +119,8 @@ class TiledKernel final : public CompiledKernel {
       partials *= sizes[axis];
     }
     const std::int64_t step = partials > 1 ? results * element_bytes_.back() : 0;
-    const Temporary partial_results(resources_, static_cast<std::size_t>(partials * step), "CPU:0");
+    const Temporary partial_results(resources_, static_cast<std::size_t>(partials * step),
+                                    resources_.name());
     if (partials > 1) data.at(count - 1) = partial_results.data();
     const Launch first{sizes, launch.serial, {accesses.data(), count}, {data.data(), count}};
     run({first, tiling, variant(first, tiling.column_axis, is_accumulation ? accumulates : 0),
@@ -162,6 +164,7 @@ class TiledKernel final : public CompiledKernel {
   }
 
   [[gnu::cold]] Variant make_variant(std::uint64_t key) {
+    const detail::Span compiling("generate code");
     detail::List<Stride> strides(kernel_.parameters.size());
     for (std::size_t i = 0; i < strides.size(); ++i)
       strides[i] = static_cast<Stride>(key >> 2 * i & 3);
@@ -218,7 +221,7 @@ class TiledKernel final : public CompiledKernel {
                 if (task < first_faulty_task) first_fault = fault;
                 first_faulty_task = std::min(first_faulty_task, task);
               });
-    if (first_fault.has_occurred) fail_index(first_fault.index, first_fault.size);
+    if (first_fault.has_occurred) fail_index(first_fault.index, first_fault.size, kernel_.kind);
   }
 
   void run_block(const Job& job, std::int64_t index, std::byte* scratch, Fault& fault) const {

@@ -6,10 +6,14 @@
 
 namespace rt::detail {
 
+class Span;
+
 /// What rt keeps for each thread. It has no destructor, so it is there until the thread's very end.
 struct ThreadState {
-  Frame* top = nullptr;    ///< The scopes of all contexts, innermost first.
-  std::uint8_t shelf = 0;  ///< Which part of a handle pool to use, plus one; 0 until first needed.
+  Frame* top = nullptr;        ///< The scopes of all contexts, innermost first.
+  const Span* span = nullptr;  ///< The innermost activity that a monitor watches.
+  std::uint8_t shelf = 0;   ///< Which part of a handle pool to use, plus one; 0 until first needed.
+  std::uint8_t stripe = 0;  ///< Which table of a `ThreadCache` to try first.
 };
 
 /// Each shared object has its own, and reaches another's only through a Runtime's virtual calls.

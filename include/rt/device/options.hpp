@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <rt/device/allocator.hpp>
+
+namespace rt {
+
+/// How many devices of a type to start. A GPU count is a cap.
+struct DeviceCount {
+  std::string type;
+  int count = 1;
+};
+
+/// Settings for each device that a full or partial name matches.
+struct DeviceOptions {
+  std::string name;
+  MemoryOptions memory{};
+  /// The application's own stream, for the device's kernels. It must outlive the context and all
+  /// of its handles.
+  std::optional<Stream> stream{};
+};
+
+}  // namespace rt

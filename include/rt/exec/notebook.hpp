@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include <rt/core/inline_vector.hpp>
+#include <rt/core/tensor.hpp>
+#include <rt/exec/copies_in_flight.hpp>
+
+namespace rt::detail {
+
+/// What only a few tensors have, kept out of their handles.
+struct Notes {
+  List<Tensor> mirrors;  ///< Its copies on other devices, one for each at most.
+  /// Owns its buffer, from the first copy that used it.
+  std::shared_ptr<SharedBlock> block;
+  std::size_t allocation = 0;  ///< Its number in the memory log.
+
+  Notes* previous = this;
+  Notes* next = this;
+};
+
+/// The notes of one context's tensors.
+class Notebook {
+ public:
+  /// Empty if the tensor has none there.
+  Tensor mirror(TensorState& tensor, const AbstractDevice& device) {
+    if (tensor.notes.load(std::memory_order_acquire) == nullptr) return {};
+    const std::scoped_lock lock(mutex_);
+    for (const Tensor& each : notes_of(tensor).mirrors) {
+      if (each.device() == device) return each;
+    }
+    return {};
+  }
+
+  void add_mirror(TensorState& tensor, const Tensor& copy) {
+    const std::scoped_lock lock(mutex_);
+    notes_of(tensor).mirrors.push_back(copy);
+  }
+
+  /// Says whether there were any.
+  [[gnu::cold]] bool drop_mirrors() {
+    List<Tensor> dropped;  // Destroyed after the lock is released.
+    const std::scoped_lock lock(mutex_);
+    for (Notes* notes = ring_.next; notes != &ring_; notes = notes->next) {
+      for (const Tensor& each : notes->mirrors) dropped.push_back(each);
+      notes->mirrors = {};
+    }
+    return !dropped.empty();
+  }
+
+  /// A share in the buffer that `tensor` owns, which came from `heap`.
+  std::shared_ptr<SharedBlock> share(TensorState& tensor, const Heap& heap) {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<SharedBlock>& block = notes_of(tensor).block;
+    if (!block) block = std::make_shared<SharedBlock>(heap, tensor.data, tensor.owned_bytes);
+    return block;
+  }
+
+  void set_allocation(TensorState& tensor, std::size_t number) {
+    const std::scoped_lock lock(mutex_);
+    notes_of(tensor).allocation = number;
+  }
+
+  /// Removes the notes of a tensor that has some.
+  std::unique_ptr<Notes> take(TensorState& tensor) noexcept {
+    const std::scoped_lock lock(mutex_);
+    Notes* notes = tensor.notes.exchange(nullptr);
+    notes->previous->next = notes->next;
+    notes->next->previous = notes->previous;
+    return std::unique_ptr<Notes>(notes);
+  }
+
+ private:
+  [[gnu::noinline]] Notes& notes_of(TensorState& tensor) {
+    if (Notes* known = tensor.notes) return *known;
+    auto* notes = new Notes;
+    notes->previous = &ring_;
+    notes->next = ring_.next;
+    ring_.next->previous = notes;
+    ring_.next = notes;
+    tensor.notes = notes;
+    return *notes;
+  }
+
+  std::mutex mutex_;
+  Notes ring_;
+};
+
+}  // namespace rt::detail

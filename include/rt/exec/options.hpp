@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <rt/core/log.hpp>
+#include <rt/core/workers.hpp>
+#include <rt/device/options.hpp>
+
+namespace rt {
+
+/// The settings of a context. Those marked "devices" belong to its `DeviceManager`.
+struct Options {
+  /// Devices: the most threads that one CPU op uses, the caller's included. 0 means as many as the
+  /// process's affinity and CPU quota allow, and 1 starts no thread.
+  int threads = 0;
+  /// Where the random sequence starts.
+  std::uint64_t seed = 0;
+
+  /// Ops return pending tensors at once, and run in order on another thread.
+  bool async = false;
+  /// The most async ops that are queued; further ones wait for room.
+  std::size_t queue_length = 1024;
+
+  /// A request for a device that is absent, or has no kernel for an op, is ignored and no error.
+  bool soft_placement = false;
+  /// An op on small int32 or int64 tensors that are on the CPU stays there.
+  bool pins_small_ops = true;
+  /// The most kernels that the cache keeps, and the most shapes of eager composites.
+  std::size_t kernel_cache_size = 1024;
+
+  /// Devices: the application's own threads, in place of rt's. See `borrow_threads`.
+  std::shared_ptr<Workers> workers{};
+  /// Devices: by default there is one of each type, and every GPU.
+  std::vector<DeviceCount> device_count{};
+  /// Devices: each takes the last entry that matches it.
+  std::vector<DeviceOptions> devices{};
+
+  // These come last, as GCC 12 destroys a nested aggregate twice if a later initialiser throws.
+  LogOptions log{};
+  /// Devices: the host memory that GPUs copy through. With no limit given, a quarter of the RAM.
+  MemoryOptions pinned_memory{};
+};
+
+namespace detail {
+
+/// Returns `options`, having checked that none of them is a device manager's.
+inline const Options& without_device_options(const Options& options) {
+  const MemoryOptions& pinned = options.pinned_memory;
+  if (options.threads != 0 || !options.device_count.empty() || !options.devices.empty() ||
+      options.workers || pinned.limit != no_limit || !pinned.grows || pinned.source) {
+    fail(Code::invalid_argument,
+         "a context that shares its devices cannot set threads, workers, device_count, devices or "
+         "pinned_memory; give those to the DeviceManager");
+  }
+  return options;
+}
+
+}  // namespace detail
+}  // namespace rt
