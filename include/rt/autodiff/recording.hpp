@@ -63,20 +63,20 @@ class Recording {
     finish_record({.op = Op::identity}, slots_.size() - 1, {&value, 1});
   }
 
-  /// The records that the targets depend on, from the last to the first.
-  [[nodiscard]] List<std::size_t> history_of(std::span<const Tensor> targets) {
-    List<std::size_t> history;
+  /// The records that the targets depend on, in order.
+  [[nodiscard]] List<std::uint32_t> history_of(std::span<const Tensor> targets) {
+    List<std::uint32_t> history;
     List<bool> is_listed(records_.size() + 1);
     const auto list = [&](Id id) {
       if (std::exchange(is_listed[producers_[id]], true) || producers_[id] == 0) return;
-      history.push_back(producers_[id] - 1);
+      history.push_back(static_cast<std::uint32_t>(producers_[id] - 1));
     };
     for (const Tensor& target : targets) list(id_of(&target.state()));
     for (std::size_t next = 0; next < history.size(); ++next) {  // NOLINT(*-loop-convert): it grows
       const Record& op = records_[history[next]];
       for (const Slot& input : slots(op).first(op.inputs)) list(input.id);
     }
-    std::sort(history.begin(), history.end(), [](std::size_t a, std::size_t b) { return a > b; });
+    std::sort(history.begin(), history.end());
     return history;
   }
 

@@ -160,7 +160,7 @@ class TapeContext final : public AbstractTape {
     }
     List<Id> source_ids;
     for (const Source& source : sources) source_ids.push_back(id_of(source));
-    const List<std::size_t> history = recording_.history_of(targets);
+    const List<std::uint32_t> history = recording_.history_of(targets);
     Pass pass(*this);
     mark_needs(pass, history, source_ids);
     Scope device(runtime(), {});
@@ -168,7 +168,8 @@ class TapeContext final : public AbstractTape {
       const Id id = id_of(&targets[i].state());
       if (id != none) accumulate(pass.gradients[id], seeds[i], targets[i], device);
     }
-    for (const std::size_t index : history) visit(recording_.record(index), pass, device);
+    for (std::size_t i = history.size(); i-- > 0;)
+      visit(recording_.record(history[i]), pass, device);
 
     std::vector<Tensor> results;
     for (std::size_t i = 0; i < sources.size(); ++i) {
@@ -181,11 +182,11 @@ class TapeContext final : public AbstractTape {
   }
 
   /// Marks the values that lie between a source and a target.
-  void mark_needs(Pass& pass, std::span<const std::size_t> history, std::span<const Id> sources) {
+  void mark_needs(Pass& pass, std::span<const std::uint32_t> history, std::span<const Id> sources) {
     for (const Id id : sources) pass.needs[id] = id == none ? Pass::unneeded : Pass::source;
     const auto is_needed = [&](const Slot& slot) { return pass.needs[slot.id] != Pass::unneeded; };
-    for (std::size_t i = history.size(); i-- > 0;) {
-      const Record& record = recording_.record(history[i]);
+    for (const std::size_t index : history) {
+      const Record& record = recording_.record(index);
       const std::span slots = recording_.slots(record);
       if (std::ranges::none_of(slots.first(record.inputs), is_needed)) continue;
       for (const Slot& output : slots.last(record.outputs)) {

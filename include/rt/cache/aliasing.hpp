@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <span>
 
+#include <rt/core/index_map.hpp>
 #include <rt/core/inline_vector.hpp>
 
 namespace rt::detail {
@@ -17,20 +17,20 @@ class Aliasing {
 
   Aliasing() = default;
 
-  /// `captures` is sorted.
-  Aliasing(std::span<const void* const> handles, std::span<const void* const> captures)
-      : firsts_(handles.size()) {
-    const std::less<> precedes;
-    InlineVector<std::size_t, 4> order;
-    while (order.size() < handles.size()) order.push_back(order.size());
-    std::ranges::sort(order, [&](std::size_t a, std::size_t b) {
-      return handles[a] != handles[b] ? precedes(handles[a], handles[b]) : a < b;
-    });
-    for (std::size_t i = 0; i < order.size(); ++i) {
-      const std::size_t index = order[i];
-      const bool repeats = i > 0 && handles[order[i - 1]] == handles[index];
-      firsts_[index] = repeats ? firsts_[order[i - 1]] : index;
-      if (std::ranges::binary_search(captures, handles[index], precedes)) firsts_[index] = captured;
+  Aliasing(std::span<const void* const> handles, const IndexMap& captures) {
+    constexpr std::size_t few = 8;
+    IndexMap seen;
+    for (const void* handle : handles) {
+      const std::size_t index = firsts_.size();
+      std::size_t first = 0;
+      if (handles.size() <= few) {
+        while (handles[first] != handle) ++first;
+      } else {
+        if (seen.find(handle) == IndexMap::absent)
+          seen.set(handle, static_cast<std::uint32_t>(index));
+        first = seen.find(handle);
+      }
+      firsts_.push_back(captures.find(handle) != IndexMap::absent ? captured : first);
     }
   }
 

@@ -19,13 +19,14 @@ class KernelCache {
  public:
   explicit KernelCache(std::size_t capacity) : recent_(capacity), shared_(capacity) {}
 
-  /// Launches the kernel of one eager op.
-  void launch(const Target& device, SingleOp op, const Launch& launch) {
+  /// Launches the kernel of one eager op. Counting the op here saves it an atomic instruction.
+  void launch(const Target& device, SingleOp op, const Launch& launch, bool counts_op = false) {
     const auto key = std::bit_cast<std::uint32_t>(op);
     ThreadCache::Claim claim(recent_);
     auto* kernel =
         claim.find<CompiledKernel>(&device, key, [](const CompiledKernel&) { return true; });
     (kernel != nullptr ? *kernel : fetch(device, op, claim)).launch(launch);
+    if (counts_op) claim.tally();
   }
 
   [[gnu::noinline]] std::shared_ptr<CompiledKernel> get(const Target& device,
@@ -43,6 +44,7 @@ class KernelCache {
   }
 
   void add_to(Counters& counters) const {
+    counters.ops += recent_.tallies();
     counters.kernel_cache_hits += recent_.hits() + shared_.hits();
     counters.kernel_compilations += shared_.compilations();
     counters.cached_kernels += shared_.size();

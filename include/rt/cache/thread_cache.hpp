@@ -29,6 +29,7 @@ class ThreadCache {
     std::atomic<bool> is_claimed = false;
     std::atomic<bool> is_stale = false;
     std::atomic<std::size_t> hits = 0;
+    std::atomic<std::size_t> tallies = 0;
     std::size_t count = 0;
     std::unique_ptr<std::array<Slot, table_size>> slots;
 
@@ -67,10 +68,15 @@ class ThreadCache {
         auto* value = static_cast<Value*>(slot.value.get());
         if (value == nullptr) return nullptr;
         if (slot.key != key || slot.owner != owner || !matches(*value)) continue;
-        stripe_->hits.store(stripe_->hits.load(std::memory_order_relaxed) + 1,
-                            std::memory_order_relaxed);
+        increment(stripe_->hits);
         return value;
       }
+    }
+
+    /// Counts something for the owner of the cache.
+    void tally() {
+      if (stripe_ != nullptr) return increment(stripe_->tallies);
+      ++cache_.homeless_tallies_;
     }
 
     /// Keeps the value at least until the claim ends or adds another.
@@ -88,6 +94,11 @@ class ThreadCache {
     }
 
    private:
+    /// Only the claim's thread writes it.
+    static void increment(std::atomic<std::size_t>& count) {
+      count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
+
     Slot& slot_at(std::size_t place) { return stripe_->slots->data()[place % table_size]; }
 
     ThreadCache& cache_;
@@ -111,6 +122,12 @@ class ThreadCache {
     return total;
   }
 
+  [[nodiscard]] std::size_t tallies() const {
+    std::size_t total = homeless_tallies_;
+    for (const Stripe& stripe : stripes_) total += stripe.tallies;
+    return total;
+  }
+
  private:
   Stripe& own_stripe() { return stripes_.data()[this_thread.stripe % stripes_.size()]; }
 
@@ -124,6 +141,7 @@ class ThreadCache {
 
   std::array<Stripe, 128> stripes_;
   std::size_t capacity_;
+  std::atomic<std::size_t> homeless_tallies_ = 0;
 };
 
 }  // namespace rt::detail

@@ -3,11 +3,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include <rt/compile/kernel.hpp>
+#include <rt/core/index_map.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/scalar.hpp>
 
@@ -33,10 +33,11 @@ class Builder {
   }
 
   [[gnu::noinline]] Value emit(const Instruction& step) {
-    const auto next = static_cast<std::uint32_t>(kernel_.code.size());
-    const auto [known, is_new] = ids_.try_emplace(step, next);
-    if (is_new) kernel_.code.push_back(step);
-    return {this, known->second, step.dtype};
+    const std::uint32_t id =
+        ids_.intern(detail::KernelHash{}(step), kernel_.code.size(),
+                    [&](std::uint32_t known) { return kernel_.code[known] == step; });
+    if (id == kernel_.code.size()) kernel_.code.push_back(step);
+    return {this, id, step.dtype};
   }
 
   [[gnu::noinline]] Value emit(Op op, DType dtype, Value a, Value b = {}, Value c = {}) {
@@ -76,7 +77,7 @@ class Builder {
       if (code[id].writes()) needed[id] = 1;
       for (const std::uint32_t arg : code[id].inputs()) needed[arg] |= needed[id];
     }
-    std::vector<std::uint32_t> renamed(code.size());
+    detail::List<std::uint32_t> renamed(code.size());
     std::uint32_t kept = 0;
     for (std::size_t id = 0; id < code.size(); ++id) {
       if (needed[id] == 0) continue;
@@ -84,13 +85,13 @@ class Builder {
       code[kept] = code[id];
       renamed[id] = kept++;
     }
-    code.resize(kept);
+    while (code.size() > kept) code.pop_back();
     return std::move(kernel_);
   }
 
  private:
   Kernel kernel_;
-  std::unordered_map<Instruction, std::uint32_t, detail::KernelHash> ids_;
+  detail::IndexMap ids_;
 };
 
 /// A value, or a number that takes the dtype of the value beside it.

@@ -6,7 +6,6 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include <rt/compile/kernel.hpp>
 #include <rt/compile/tasks.hpp>
@@ -72,7 +71,7 @@ struct Nest {
 /// Tasks that run as one kernel, or one task that does not fuse.
 struct Group {
   Nest nest;
-  std::vector<TaskId> members;  ///< In program order.
+  List<TaskId> members;  ///< In program order.
 };
 
 struct Fusion {
@@ -118,8 +117,10 @@ class Fuser {
       : tasks_(tasks),
         row_lengths_(tasks.size()),
         readers_(tasks.size()),
-        draft_of_(tasks.size(), unplaced),
-        is_stored_(tasks.size()) {}
+        draft_of_(tasks.size()),
+        is_stored_(tasks.size()) {
+    for (TaskId& draft : draft_of_) draft = unplaced;
+  }
 
   /// Whether `seen` is each element of `task` once, in order.
   [[nodiscard]] bool is_whole(const Layout& seen, TaskId task) const {
@@ -182,7 +183,7 @@ class Fuser {
 
   [[nodiscard]] Draft alone(TaskId id, std::size_t depth) const {
     const Task& task = tasks_[id];
-    Draft draft{{{}, {id}}, depth, is_reduction(task.op()) ? 1U : 0U};
+    Draft draft{{{}, {&id, &id + 1}}, depth, is_reduction(task.op()) ? 1U : 0U};
     if (!task.is_fusable()) return draft;
     draft.group.nest = Nest::of(task);
     for (const View& input : task.inputs) {
@@ -199,7 +200,7 @@ class Fuser {
   /// Makes one group of a task and all that read it at `depth`, if they fit together.
   bool join_readers(TaskId id, std::size_t depth) {
     Draft joined = alone(id, depth);
-    std::vector<TaskId> absorbed;
+    List<TaskId> absorbed;
     bool is_stored = tasks_[id].output.has_value();
     const auto widen = [&](const std::optional<Nest>& nest) {
       const std::optional<Nest> both = nest ? Nest::join(joined.group.nest, *nest) : std::nullopt;
@@ -234,12 +235,12 @@ class Fuser {
   }
 
   void commit(Draft joined, std::span<const TaskId> absorbed) {
-    std::vector<TaskId>& members = joined.group.members;
+    List<TaskId>& members = joined.group.members;
     for (const TaskId index : absorbed) {
       const Draft gone = std::exchange(drafts_[index], {});
-      members.insert(members.end(), gone.group.members.begin(), gone.group.members.end());
+      for (const TaskId member : gone.group.members) members.push_back(member);
     }
-    if (absorbed.size() > 1) std::ranges::sort(members);
+    if (absorbed.size() > 1) std::sort(members.begin(), members.end());
     if (absorbed.empty()) drafts_.emplace_back();
     const TaskId home = absorbed.empty() ? static_cast<TaskId>(drafts_.size() - 1) : absorbed[0];
     for (const TaskId member : members) draft_of_[member] = home;
@@ -251,7 +252,7 @@ class Fuser {
     enum Mark : std::uint8_t { waiting, expanded, done };
     List<Mark> marks(drafts_.size());
     List<Group> order;
-    std::vector<TaskId> stack;
+    List<TaskId> stack;
     for (TaskId id = 0; id < tasks_.size(); ++id) {
       if (draft_of_[id] == unplaced || marks[draft_of_[id]] == done) continue;
       if (drafts_[draft_of_[id]].group.members.back() == id) stack.push_back(draft_of_[id]);
@@ -272,8 +273,8 @@ class Fuser {
     return order;
   }
 
-  [[nodiscard]] std::vector<TaskId> sources_of(TaskId draft) const {
-    std::vector<TaskId> sources;
+  [[nodiscard]] List<TaskId> sources_of(TaskId draft) const {
+    List<TaskId> sources;
     for (const TaskId member : drafts_[draft].group.members) {
       for (const View& input : tasks_[member].inputs) {
         if (draft_of_[input.task] != unplaced) sources.push_back(draft_of_[input.task]);
@@ -286,7 +287,7 @@ class Fuser {
   List<std::int64_t> row_lengths_;
   List<List<Reader>> readers_;
   List<Draft> drafts_;
-  std::vector<TaskId> draft_of_;
+  List<TaskId> draft_of_;
   List<char> is_stored_;
 };
 

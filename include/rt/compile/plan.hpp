@@ -6,7 +6,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include <rt/compile/arena.hpp>
 #include <rt/compile/steps.hpp>
@@ -33,7 +32,7 @@ struct Plan {
 /// Gives each intermediate value a place in the scratch block from its first step to its last.
 inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
   List<std::optional<Address>> homes(tasks.size());
-  std::vector<std::size_t> uses(tasks.size());
+  List<std::size_t> uses(tasks.size());
   for (std::size_t id = 0; id < tasks.size(); ++id) {
     const Task& task = tasks[id];
     const auto buffer = [](std::size_t index) {

@@ -31,6 +31,17 @@ class IndexMap {
   }
   void set(const void* key, std::uint32_t value) { set(std::bit_cast<std::uintptr_t>(key), value); }
 
+  /// For things that are numbered elsewhere, by their hashes: the number of the one that `matches`,
+  /// or else `next`, which is then noted under `hash`.
+  template <class Matches>
+  std::uint32_t intern(std::uint64_t hash, std::size_t next, const Matches& matches) {
+    for (; find(hash) != absent; ++hash) {
+      if (matches(find(hash))) return find(hash);
+    }
+    set(hash, static_cast<std::uint32_t>(next));
+    return static_cast<std::uint32_t>(next);
+  }
+
  private:
   struct Entry {
     std::uint64_t key = 0;

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <mutex>
 #include <new>
-#include <vector>
 
+#include <rt/core/inline_vector.hpp>
 #include <rt/device/upstream.hpp>
 
 namespace rt {
@@ -91,26 +91,27 @@ class Caching {
   }
 
   void* reuse(SizeClass size, Stream stream) {
-    std::vector<FreeBlock>& blocks = free_.at(size.index);
-    const auto found = std::find_if(blocks.rbegin(), blocks.rend(),
-                                    [&](const FreeBlock& free) { return free.stream == stream; });
-    if (found == blocks.rend()) return nullptr;
-    void* block = found->block;
-    *found = blocks.back();
-    blocks.pop_back();
-    return block;
+    detail::List<FreeBlock>& blocks = free_.at(size.index);
+    for (std::size_t i = blocks.size(); i-- > 0;) {
+      if (blocks[i].stream != stream) continue;
+      void* block = blocks[i].block;
+      blocks[i] = blocks.back();
+      blocks.pop_back();
+      return block;
+    }
+    return nullptr;
   }
 
   void release_cache() noexcept {
-    for (std::vector<FreeBlock>& blocks : free_) {
+    for (detail::List<FreeBlock>& blocks : free_) {
       for (const FreeBlock& free : blocks) upstream_.give_back(free.block, free.bytes, free.stream);
-      blocks.clear();
+      blocks = {};
     }
   }
 
   std::mutex mutex_;
   detail::Upstream<Source> upstream_;
-  std::array<std::vector<FreeBlock>, 55 * classes_per_doubling> free_;
+  std::array<detail::List<FreeBlock>, 55 * classes_per_doubling> free_;
 };
 
 }  // namespace rt

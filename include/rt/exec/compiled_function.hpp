@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -67,8 +66,8 @@ class CompiledFunction final : public AbstractFunction {
     std::vector<std::size_t> assigned;
     Executable executable;
 
-    /// The states of the captured tensors and variables, sorted.
-    List<const void*> captures;
+    /// The states of the captured tensors and variables.
+    IndexMap captures;
   };
 
   struct Aliases {
@@ -166,11 +165,10 @@ class CompiledFunction final : public AbstractFunction {
     return variables;
   }
 
-  static List<const void*> captures_of(const Function& function) {
-    List<const void*> states;
-    for (const Tensor& tensor : function.captures) states.push_back(&tensor.state());
-    for (const Variable& variable : function.variables) states.push_back(&variable.state());
-    std::ranges::sort(states, std::less<>());
+  static IndexMap captures_of(const Function& function) {
+    IndexMap states;
+    for (const Tensor& tensor : function.captures) states.set(&tensor.state(), 0);
+    for (const Variable& variable : function.variables) states.set(&variable.state(), 0);
     return states;
   }
 
@@ -191,7 +189,7 @@ class CompiledFunction final : public AbstractFunction {
       strides.push_back(kind == Op::capture ? function.captures[index].state().strides
                                             : dense_strides(node.spec.shape));
     }
-    List<const void*> captures = captures_of(function);
+    IndexMap captures = captures_of(function);
     return std::make_shared<Version>(Version{std::move(function),
                                              std::move(rest_of_result),
                                              std::move(pure.parameters),

@@ -37,10 +37,7 @@ class EagerContext final : public AbstractContext {
   [[nodiscard]] Kind kind() const override { return Kind::eager; }
 
   void execute(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) override {
-    with_room([&] {
-      if (!run_flat(operation, inputs, outputs)) execute_in_general(operation, inputs, outputs);
-    });
-    engine_.monitor.count_op();
+    if (!run_flat(operation, inputs, outputs)) execute_in_general(operation, inputs, outputs);
   }
 
   Tensor read(const Variable& variable) override {
@@ -159,22 +156,28 @@ class EagerContext final : public AbstractContext {
     fed_bytes_ = bytes;
   }
 
-  /// The short way; see `OpRunner::run_flat`.
+  /// The short way; see `OpRunner::run_flat`. It leaves all that is unusual to the general one.
   bool run_flat(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) {
-    if (!is_elementwise(operation.op) ||
-        !is_well_formed(operation, inputs.size(), outputs.size()) ||
-        engine_.monitor.is_watching() || queues_ops()) {
+    const Target* device = placer_.only_device();
+    if (device == nullptr || !is_elementwise(operation.op) || operation.composite != nullptr ||
+        operation.device != nullptr || inputs.size() != primitive(operation.op).arity ||
+        outputs.size() != 1 || engine_.monitor.is_watching() || queues_ops()) {
       return false;
     }
-    const Target* device = placer_.foregone(operation);
-    for (const Tensor* input : inputs) {
-      if (!is_usable(input->state(), runtime(), 0)) return false;
+    try {
+      return engine_.runner.run_flat(operation, inputs, *device, outputs[0], true);
+    } catch (const Error&) {
+      return false;
     }
-    return device != nullptr && engine_.runner.run_flat(operation, inputs, *device, outputs[0]);
   }
 
   [[gnu::noinline]] void execute_in_general(const Operation& operation, Inputs inputs,
                                             std::span<Tensor> outputs) {
+    with_room([&] { check_and_run(operation, inputs, outputs); });
+    engine_.monitor.count_op();
+  }
+
+  void check_and_run(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) {
     check_arity(operation, inputs.size(), outputs.size());
     for (const Tensor* input : inputs) check_usable(operation.name(), input->state(), runtime(), 0);
     const Op op = operation.op;
@@ -250,7 +253,7 @@ class EagerContext final : public AbstractContext {
     } else if (is_view(op)) {
       outputs[0] = engine_.runner.view(operation, *local[0]);
     } else if (!is_elementwise(op) || engine_.monitor.logs_memory() ||
-               !engine_.runner.run_flat(operation, local, device, outputs[0])) {
+               !engine_.runner.run_flat(operation, local, device, outputs[0], false)) {
       outputs[0] = engine_.runner.run(operation, local, spec, device);
     }
   }

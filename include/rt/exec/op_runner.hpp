@@ -18,46 +18,22 @@ namespace rt::detail {
 class OpRunner {
  public:
   OpRunner(Runtime& runtime, Monitor& monitor, std::size_t kernel_cache_size)
-      : monitor_(monitor), tensors_(runtime, monitor), kernels_(kernel_cache_size) {}
+      : runtime_(runtime),
+        monitor_(monitor),
+        tensors_(runtime, monitor),
+        kernels_(kernel_cache_size) {}
 
   Monitor& monitor() { return monitor_; }
   TensorFactory& tensors() { return tensors_; }
   KernelCache& kernels() { return kernels_; }
 
   /// The short way for an elementwise op whose inputs are dense and of one shape, or rank 0.
-  /// Returns false, having done nothing, for any other inputs or if one is on another device.
-  [[gnu::noinline, gnu::flatten]] bool run_flat(const Operation& operation, Inputs inputs,
-                                                const Target& device, Tensor& output) {
-    constexpr std::size_t most = 3;
-    const std::size_t arity = inputs.size();
-    std::array<Access, most + 1> accesses;  // NOLINT(*-member-init): only axis 0 is read
-    std::array<std::byte*, most + 1> data{};
-    std::array<DType, most> dtypes{};
-    const TensorState* shaped = &inputs[0]->state();
-    unsigned literals = 0;
-    for (std::size_t i = 0; i < arity; ++i) {
-      const TensorState& input = inputs[i]->state();
-      const bool is_scalar = input.spec.shape.empty();
-      if (!input.dense || (input.device != &device && input.device != nullptr)) return false;
-      if (shaped->spec.shape.empty()) shaped = &input;
-      if (!is_scalar && shaped != &input && shaped->spec.shape != input.spec.shape) return false;
-      if (input.device == nullptr) literals |= 1U << i;
-      accesses[i].stride(0) = is_scalar || input.device == nullptr ? 0 : 1;
-      data[i] = input.data;
-      dtypes[i] = input.spec.dtype;
-    }
-    const SingleOp op{operation.op, dtypes[arity - 1],
-                      elementwise_dtype(operation, {dtypes.data(), arity}),
-                      static_cast<std::uint8_t>(literals)};
-    Tensor result = tensors_.allocate_like(*shaped, op.result, device);
-    accesses[arity].stride(0) = 1;
-    data[arity] = result.state().data;
-    if (shaped->size > 0) {
-      kernels_.launch(device, op,
-                      {{shaped->size}, 0, {accesses.data(), arity + 1}, {data.data(), arity + 1}});
-    }
-    output = std::move(result);
-    return true;
+  /// Returns false, having done nothing, for any other inputs or if one is not on the device.
+  [[gnu::noinline]] bool run_flat(const Operation& operation, Inputs inputs, const Target& device,
+                                  Tensor& output, bool counts_op) {
+    if (inputs.size() == 2)
+      return run_flat<2>(operation, inputs.first<2>(), device, output, counts_op);
+    return run_flat<std::dynamic_extent>(operation, inputs, device, output, counts_op);
   }
 
   /// Any primitive that computes.
@@ -111,6 +87,47 @@ class OpRunner {
   }
 
  private:
+  template <std::size_t Extent>
+  [[gnu::flatten]] bool run_flat(const Operation& operation,
+                                 std::span<const Tensor* const, Extent> inputs,
+                                 const Target& device, Tensor& output, bool counts_op) {
+    constexpr std::size_t most = 3;
+    const std::size_t arity = inputs.size();
+    std::array<Access, most + 1> accesses;  // NOLINT(*-member-init): only axis 0 is read
+    std::array<std::byte*, most + 1> data{};
+    std::array<DType, most> dtypes{};
+    const TensorState* shaped = &inputs[0]->state();
+    unsigned literals = 0;
+#pragma GCC unroll 2
+    for (std::size_t i = 0; i < arity; ++i) {
+      const TensorState& input = inputs[i]->state();
+      const bool is_scalar = input.spec.shape.empty();
+      if (!input.dense || (input.device != &device && input.device != nullptr) ||
+          !is_usable(input, runtime_, 0)) {
+        return false;
+      }
+      if (shaped->spec.shape.empty()) shaped = &input;
+      if (!is_scalar && shaped != &input && shaped->spec.shape != input.spec.shape) return false;
+      if (input.device == nullptr) literals |= 1U << i;
+      accesses[i].stride(0) = is_scalar || input.device == nullptr ? 0 : 1;
+      data[i] = input.data;
+      dtypes[i] = input.spec.dtype;
+    }
+    if (shaped->size == 0) return false;
+    const SingleOp op{operation.op, dtypes[arity - 1],
+                      elementwise_dtype(operation, {dtypes.data(), arity}),
+                      static_cast<std::uint8_t>(literals)};
+    Tensor result = tensors_.allocate_like(*shaped, op.result, device);
+    accesses[arity].stride(0) = 1;
+    data[arity] = result.state().data;
+    kernels_.launch(device, op,
+                    {{shaped->size}, 0, {accesses.data(), arity + 1}, {data.data(), arity + 1}},
+                    counts_op);
+    output = std::move(result);
+    return true;
+  }
+
+  Runtime& runtime_;
   Monitor& monitor_;
   TensorFactory tensors_;
   KernelCache kernels_;

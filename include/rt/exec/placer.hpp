@@ -63,16 +63,14 @@ class Placer {
             policy != nullptr ? policy->placement : placement_};
   }
 
-  /// The device for an op, if it is known without a look at the scopes or the inputs; else null.
-  [[nodiscard]] const Target* foregone(const Operation& operation) const {
-    return operation.device == nullptr && runs_anywhere(operation) ? only_ : nullptr;
-  }
+  /// Null unless there is just one, and no choice to log.
+  [[nodiscard]] const Target* only_device() const { return only_; }
 
   /// See `Runtime::place`.
   const Target& place(const Operation& operation, Inputs inputs,
                       bool* is_requested = nullptr) const {
-    const Target* device = foregone(operation);
-    return device != nullptr ? *device : Target::of(place_among(operation, inputs, is_requested));
+    if (only_ != nullptr && operation.device == nullptr && runs_anywhere(operation)) return *only_;
+    return Target::of(place_among(operation, inputs, is_requested));
   }
 
  private:
@@ -201,7 +199,7 @@ class Placer {
   const DeviceSet& devices_;
   Monitor& monitor_;
   PlacementRules placement_;
-  const Target* only_;  ///< Set if there is nothing to choose or to log.
+  const Target* only_;
   bool is_soft_;
   bool pins_small_ops_;
 };

@@ -10,7 +10,6 @@
 #include <memory>
 #include <mutex>
 #include <thread>
-#include <vector>
 
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/platform.hpp>
@@ -139,7 +138,7 @@ class ThreadPool final : public Workers {
   alignas(64) std::atomic<std::uint64_t> state_ = 0;
   Loop loop_;
   detail::FloatMode float_mode_;
-  alignas(64) std::vector<Share> shares_;
+  detail::List<Share> shares_;
   std::atomic<std::size_t> started_ = 0;
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> is_stopping_ = false;

@@ -101,15 +101,12 @@ class Simplifier {
       hash = hash_step(hash, static_cast<std::uint64_t>(value));
     }
     hash = hash_step(hash, static_cast<std::uint64_t>(node.spec.dtype));
-    for (; by_hash_.find(hash) != IndexMap::absent; ++hash) {
-      const Node& known = graph_[by_hash_.find(hash)];
-      if (known.operation == node.operation && known.spec == node.spec &&
-          known.payload == node.payload && std::ranges::equal(known.inputs, node.inputs)) {
-        return by_hash_.find(hash);
-      }
-    }
-    by_hash_.set(hash, graph_.add(std::move(node)));
-    return by_hash_.find(hash);
+    const NodeId id = by_hash_.intern(hash, graph_.nodes.size(), [&](NodeId earlier) {
+      const Node& known = graph_[earlier];
+      return known.operation == node.operation && known.spec == node.spec &&
+             known.payload == node.payload && std::ranges::equal(known.inputs, node.inputs);
+    });
+    return id < graph_.nodes.size() ? id : graph_.add(std::move(node));
   }
 
   /// The number that every element of a value equals, if that is known.
@@ -195,7 +192,7 @@ class Simplifier {
   }
 
   Graph graph_;
-  IndexMap by_hash_;  ///< Nodes of one hash have keys that follow each other.
+  IndexMap by_hash_;
   /// The latest value assigned to each variable.
   List<std::optional<NodeId>> variables_;
 };

@@ -40,8 +40,8 @@ struct Program {
   detail::List<Section> sections;
 
   /// For each value, the last instruction that uses it, or else its own position.
-  [[nodiscard]] std::vector<std::uint32_t> last_uses() const {
-    std::vector<std::uint32_t> last(code.size());
+  [[nodiscard]] detail::List<std::uint32_t> last_uses() const {
+    detail::List<std::uint32_t> last(code.size());
     for (std::uint32_t id = 0; id < code.size(); ++id) {
       last[id] = id;
       for (const std::uint32_t arg : code[id].inputs()) last[arg] = id;

@@ -22,12 +22,12 @@ class Interpreter final : public Routine {
  public:
   [[gnu::cold]] explicit Interpreter(const Program& program)
       : streams_(program.streams), sections_(program.sections) {
-    const std::vector<std::uint32_t> last_uses = program.last_uses();
+    const detail::List<std::uint32_t> last_uses = program.last_uses();
     for (const Instruction& instruction : program.code) {
       if (lane_bytes(instruction.dtype) == 8) register_bytes_ = 8 * tile;
     }
     for (const Program::Section& section : sections_) {
-      std::vector<std::size_t> free_registers;
+      detail::List<std::size_t> free_registers;
       for (std::uint32_t id = section.begin; id < section.end; ++id) {
         Step step = translate(program, id, section);
         step.outlives_section = last_uses[id] >= section.end || is_reduction(step.op);
@@ -111,7 +111,7 @@ class Interpreter final : public Routine {
   }
 
   /// An accumulator is live through its whole loop, so it shares its register with nothing.
-  std::size_t take(std::vector<std::size_t>& free_registers, const Step& step) {
+  std::size_t take(detail::List<std::size_t>& free_registers, const Step& step) {
     if (free_registers.empty() || is_reduction(step.op)) {
       scratch_bytes_ += register_bytes_;
       return scratch_bytes_ - register_bytes_;

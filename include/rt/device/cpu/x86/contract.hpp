@@ -14,7 +14,7 @@ namespace rt::cpu::x86 {
 /// turns into an unused constant, so that no instruction moves.
 inline void contract_products(Program& program) {
   std::vector<Instruction>& code = program.code;
-  std::vector<std::size_t> readers(code.size());
+  detail::List<std::size_t> readers(code.size());
   for (const Instruction& step : code) {
     for (const std::uint32_t arg : step.inputs()) ++readers[arg];
   }

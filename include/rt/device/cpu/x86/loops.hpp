@@ -61,7 +61,7 @@ class LoopWriter {
 
   /// As many as keep nearly all of the loop's values in registers.
   [[nodiscard]] std::size_t choose_copies(const Program::Section& loop) const {
-    std::vector<std::size_t> deaths(code_.size());
+    detail::List<std::size_t> deaths(code_.size());
     std::size_t live = 0;
     std::size_t most_live = 1;
     std::size_t reductions = 0;

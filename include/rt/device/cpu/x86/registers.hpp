@@ -198,7 +198,7 @@ class Registers {
   }
 
   [[nodiscard]] std::size_t next_use(const Register& holder) const {
-    const std::vector<std::uint32_t>& users = users_[holder.id];
+    const detail::List<std::uint32_t>& users = users_[holder.id];
     const auto next =
         std::ranges::lower_bound(users, holder.copy < copy_ ? current_ + 1 : current_);
     return next == users.end() ? SIZE_MAX - 1 : *next * max_copies + holder.copy;
@@ -219,10 +219,10 @@ class Registers {
 
   Assembler& asm_;
   const std::vector<Instruction>& code_;
-  detail::List<std::vector<std::uint32_t>> users_;
-  std::vector<Value> values_;
+  detail::List<detail::List<std::uint32_t>> users_;
+  detail::List<Value> values_;
   std::array<Register, count> registers_{};
-  std::vector<std::size_t> free_slots_;
+  detail::List<std::size_t> free_slots_;
   std::size_t slots_ = 0;
   int lanes_ = 8;
   std::uint32_t current_ = 0;
