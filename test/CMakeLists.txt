@@ -5,6 +5,7 @@ add_library(rt_test_support STATIC
   support/array.cpp
   support/checks.cpp
   support/contexts.cpp
+  support/each_way.cpp
   support/op_runner.cpp
   support/op_table.cpp
   support/reference.cpp
@@ -50,7 +51,9 @@ rt_add_test(rt_runtime_tests
   by_name_functions_test.cpp
   caching_test.cpp
   devices_test.cpp
-  exec_test.cpp
+    exec_test.cpp
+  jit_cache_test.cpp
+
   pool_test.cpp
   support/simulated_accelerator.cpp
   LIBRARIES rt_runtime_cases
@@ -58,6 +61,7 @@ rt_add_test(rt_runtime_tests
 
 rt_add_test(rt_tests
   by_name_test.cpp
+  control_flow_test.cpp
   device_name_test.cpp
   errors_test.cpp
   handles_test.cpp
@@ -67,7 +71,13 @@ rt_add_test(rt_tests
   processors_test.cpp
   random_programs_test.cpp
   tape_test.cpp
+  transforms_test.cpp
   values_test.cpp)
+
+# It replaces the allocator and the mutex, to count their calls.
+rt_add_test(rt_real_time_tests real_time_test.cpp)
+target_link_options(rt_real_time_tests PRIVATE
+  LINKER:--wrap=malloc,--wrap=posix_memalign,--wrap=pthread_mutex_lock)
 
 add_executable(rt_standalone standalone.cpp)
 target_link_libraries(rt_standalone PRIVATE rt::rt rt_warnings)

@@ -19,4 +19,5 @@
 #include <rt/ops/print.hpp>
 #include <rt/ops/random.hpp>
 #include <rt/ops/reduction.hpp>
+#include <rt/ops/selection.hpp>
 // IWYU pragma: end_exports

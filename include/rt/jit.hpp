@@ -11,23 +11,29 @@
 #include <type_traits>
 #include <utility>
 
-#include <rt/cache/tree.hpp>
+#include <rt/cache/flatten.hpp>
 #include <rt/core/abstract_function.hpp>
 #include <rt/core/context.hpp>
 
 namespace rt {
 namespace detail {
 
+template <class F>
+struct Preparer;
+
 /// What the copies of one `Jit` share: the cache, in the context of the first call.
 class JitState {
  public:
-  JitState() = default;
+  explicit JitState(JitOptions options) : options_(std::move(options)) {
+    if (options_.cache_size == 0)
+      fail(Code::invalid_argument, "jit: cache_size must be at least 1");
+  }
   JitState(const JitState&) = delete;
   JitState& operator=(const JitState&) = delete;
   ~JitState() { delete function_.load(); }
 
   AbstractFunction& bind(Runtime& runtime) {
-    std::unique_ptr<AbstractFunction> made = runtime.make_function();
+    std::unique_ptr<AbstractFunction> made = runtime.make_function(options_);
     AbstractFunction* earlier = nullptr;
     return function_.compare_exchange_strong(earlier, made.get()) ? *made.release() : *earlier;
   }
@@ -47,6 +53,7 @@ class JitState {
   }
 
  private:
+  JitOptions options_;
   std::atomic<AbstractFunction*> function_ = nullptr;
 };
 
@@ -54,9 +61,13 @@ class JitState {
 template <class F, class... Args>
 class TypedCall final : public Call {
  public:
-  using Returned = std::decay_t<std::invoke_result_t<F&, std::decay_t<const Args>&...>>;
-  /// A variable stands for its value at the return.
-  using Result = std::conditional_t<std::is_same_v<Returned, Variable>, Tensor, Returned>;
+  using Result = std::decay_t<std::invoke_result_t<F&, std::decay_t<const Args>&...>>;
+
+  /// A result without its tensors, and for each of its variables the argument that it is, if any.
+  struct Rest {
+    std::conditional_t<std::is_void_v<Result>, int, Result> result;
+    List<std::size_t> origins{};
+  };
 
   explicit TypedCall(F& f, const Args&... args) : f_(f), args_(args...) {
     flatten_all(*this, args...);
@@ -70,7 +81,7 @@ class TypedCall final : public Call {
     const Variable* variable = new_variables.data();
     for_each_leaf<Tensor>(arguments, [&](Tensor& leaf) { leaf = *tensor++; });
     for_each_leaf<Variable>(arguments, [&](Variable& leaf) { leaf = *variable++; });
-    std::shared_ptr<const void> rest = run(f_, arguments, outputs);
+    std::shared_ptr<const void> rest = run(f_, arguments, new_variables, outputs);
     FlatArguments after;
     std::apply([&](const auto&... copies) { flatten_all(after, copies...); }, arguments);
     check_unchanged(after, new_tensors, new_variables);
@@ -87,7 +98,8 @@ class TypedCall final : public Call {
     (flatten(trees, flat), ...);
   }
 
-  static std::shared_ptr<const void> run(F& f, Arguments& arguments, TensorList& outputs) {
+  static std::shared_ptr<const void> run(F& f, Arguments& arguments,
+                                         std::span<const Variable> given, TensorList& outputs) {
     if constexpr (std::is_void_v<Result>) {
       std::apply(f, arguments);
       return nullptr;
@@ -95,9 +107,16 @@ class TypedCall final : public Call {
       outputs.push_back(std::apply(f, arguments));
       return nullptr;
     } else {
-      auto result = std::make_shared<Result>(std::apply(f, arguments));
-      walk(*result, [&](auto& leaf) { take_output(leaf, outputs); }, [](std::size_t /*length*/) {});
-      return result;
+      auto rest = std::make_shared<Rest>(Rest{std::apply(f, arguments)});
+      walk(
+          rest->result, [&](auto& leaf) { take_output(leaf, outputs); },
+          [](std::size_t /*length*/) {});
+      for_each_leaf<Variable>(rest->result, [&](const Variable& leaf) {
+        std::size_t origin = 0;
+        while (origin < given.size() && &given[origin].state() != &leaf.state()) ++origin;
+        rest->origins.push_back(origin);
+      });
+      return rest;
     }
   }
 
@@ -106,9 +125,10 @@ class TypedCall final : public Call {
     if constexpr (std::is_same_v<Leaf, Tensor>) {
       outputs.push_back(std::move(leaf));
     } else {
-      static_assert(std::is_same_v<std::remove_const_t<Leaf>, std::string> || PlainValue<Leaf>,
-                    "a jitted function returns tensors, strings and trivially copyable values with "
-                    "no pointer in them, and containers and tuples of those");
+      static_assert(AnyOf<std::remove_const_t<Leaf>, Variable, std::string> || PlainValue<Leaf>,
+                    "a jitted function returns tensors, variables, strings and trivially copyable "
+                    "values with "
+                    "no pointer in them, and containers, tuples and structs of those");
     }
   }
 
@@ -124,8 +144,12 @@ class TypedCall final : public Call {
 template <class F>
 class Jit {
  public:
-  explicit Jit(F f) : state_(std::make_shared<State>(std::move(f))) {}
-  Jit(AbstractContext& context, F f) : Jit(std::move(f)) { state_->cache.bind(context.runtime()); }
+  explicit Jit(F f, JitOptions options = {})
+      : state_(std::make_shared<State>(std::move(f), std::move(options))) {}
+  Jit(AbstractContext& context, F f, JitOptions options = {})
+      : Jit(std::move(f), std::move(options)) {
+    state_->cache.bind(context.runtime());
+  }
 
   template <class... Args>
   auto operator()(const Args&... args) const -> typename detail::TypedCall<F, Args...>::Result {
@@ -136,7 +160,14 @@ class Jit {
     if constexpr (std::is_same_v<Result, Tensor>) {
       return std::move(outputs[0]);
     } else if constexpr (!std::is_void_v<Result>) {
-      Result result = *static_cast<const Result*>(rest.get());
+      const auto& kept =
+          *static_cast<const typename detail::TypedCall<F, Args...>::Rest*>(rest.get());
+      Result result = kept.result;
+      const std::size_t* origin = kept.origins.data();
+      detail::for_each_leaf<Variable>(result, [&](Variable& leaf) {
+        if (*origin < call.variables.size()) leaf = *call.variables[*origin].variable;
+        ++origin;
+      });
       Tensor* output = outputs.data();
       detail::for_each_leaf<Tensor>(result, [&](Tensor& leaf) { leaf = std::move(*output++); });
       return result;
@@ -157,11 +188,28 @@ class Jit {
     return state_->cache.function(call).plan(call);
   }
 
+  /// A plan that runs the function, for arguments like these, with no allocation, lock or system
+  /// call. Needs <rt/real_time.hpp>.
+  template <class... Args>
+  [[nodiscard]] auto prepare(const Args&... args) const {
+    static_assert(requires { sizeof(detail::Preparer<F>); }, "prepare needs <rt/real_time.hpp>");
+    return with_trace(detail::Preparer<F>{}, args...);
+  }
+
+  /// Calls `use(runtime, traced, arguments)` with what the function traces to for these arguments.
+  template <class Use, class... Args>
+  auto with_trace(const Use& use, const Args&... args) const {
+    const detail::TypedCall<F, Args...> call(state_->f, args...);
+    detail::AbstractFunction& function = state_->cache.function(call);
+    return use(function.runtime(), function.trace(call),
+               static_cast<const detail::FlatArguments&>(call));
+  }
+
   [[nodiscard]] JitStats stats() const { return state_->cache.stats(); }
 
  private:
   struct State {
-    explicit State(F function) : f(std::move(function)) {}
+    State(F function, JitOptions options) : f(std::move(function)), cache(std::move(options)) {}
 
     F f;
     detail::JitState cache;
@@ -174,14 +222,14 @@ class Jit {
 /// argument is a constant, and part of the signature. Captured tensors and C++ values are frozen
 /// when `f` is traced.
 template <class F>
-Jit<F> jit(F f) {
-  return Jit<F>(std::move(f));
+Jit<F> jit(F f, JitOptions options = {}) {
+  return Jit<F>(std::move(f), std::move(options));
 }
 
 /// The same, for a function that has no tensor or variable argument to show its context.
 template <class F>
-Jit<F> jit(AbstractContext& context, F f) {
-  return Jit<F>(context, std::move(f));
+Jit<F> jit(AbstractContext& context, F f, JitOptions options = {}) {
+  return Jit<F>(context, std::move(f), std::move(options));
 }
 
 }  // namespace rt

@@ -10,4 +10,7 @@
 #include <rt/device/pool.hpp>
 #include <rt/device/simulated.hpp>
 #include <rt/exec/borrowed_threads.hpp>
+#include <rt/real_time.hpp>
+#include <rt/structs.hpp>
+#include <rt/transforms.hpp>
 // IWYU pragma: end_exports

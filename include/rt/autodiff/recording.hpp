@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
@@ -10,6 +11,7 @@
 #include <rt/core/index_map.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/variable.hpp>
+#include <rt/graph/control.hpp>
 
 namespace rt::detail {
 
@@ -33,6 +35,7 @@ class Recording {
     std::size_t first = 0;
     std::size_t inputs = 0;
     std::size_t outputs = 0;
+    std::shared_ptr<const Control> control{};  ///< Keeps the descriptor of a control op alive.
   };
 
   /// Of the state of a tensor or a variable.
@@ -107,6 +110,8 @@ class Recording {
   void finish_record(const Operation& operation, std::size_t first,
                      std::span<const Tensor> outputs) {
     records_.push_back({operation, first, slots_.size() - first, outputs.size()});
+    if (operation.op == Op::control)
+      records_.back().control = Control::of(operation).shared_from_this();
     for (const Tensor& output : outputs) {
       const bool is_followed = is_floating(output.dtype());
       slots_.push_back({output, is_followed ? name(&output.state(), records_.size()) : none});
@@ -132,7 +137,7 @@ class Recording {
       }
       for (const Slot& output : all.last(op.outputs)) ids_.set(&output.tensor.state(), none);
       for (Slot& slot : all) slot = {};
-      op.inputs = op.outputs = 0;
+      op = {};
     }
     if (2 * kept_ < records_.size()) *this = compacted(is_needed);
     kept_ = records_.size();

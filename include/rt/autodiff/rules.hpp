@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
+#include <rt/graph/control.hpp>
 #include <rt/ops/creation.hpp>
 #include <rt/ops/elementwise.hpp>
 #include <rt/ops/indexing.hpp>
@@ -126,6 +128,54 @@ inline Tensor primitive_gradient(const Backward& op, std::size_t input) {
       return is_first ? matmul(g, matrix_transpose(other)) : matmul(matrix_transpose(other), g);
     default: return {};  // Rounding, bitcast and stop_gradient.
   }
+}
+
+inline TensorList concat_gradients(const Backward& op, std::span<const bool> wanted) {
+  const std::int64_t axis = op.operation.ints[0];
+  TensorList parts(wanted.size());
+  std::int64_t start = 0;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const std::int64_t stop = start + op.inputs[i].size(axis);
+    if (wanted[i]) parts[i] = slice(op.output_gradients[0], axis, start, stop);
+    start = stop;
+  }
+  return parts;
+}
+
+inline void check_rule(std::string_view op, const Tensor& gradient, const Tensor& input) {
+  if (gradient.dtype() != input.dtype() ||
+      broadcast_shapes(op, gradient.shape(), input.shape()) != gradient.shape()) {
+    fail(Code::invalid_argument, op, ": its gradient rule gave ", gradient.spec(),
+         " for an input of ", input.spec());
+  }
+}
+
+inline void check_decomposable(const Operation& operation) {
+  if (operation.composite->decompose != nullptr) return;
+  fail(Code::invalid_argument, operation.name(),
+       ": has no gradient rule and no decomposition; give it one, or use stop_gradient");
+}
+
+/// The `wanted` gradients of any op that has a rule. Its output gradients may be empty, for zeros.
+inline TensorList input_gradients(const Backward& op, std::span<const bool> wanted) {
+  if (op.operation.op == Op::control) return Control::of(op.operation).gradients(op, wanted);
+  if (op.operation.op == Op::concat) return concat_gradients(op, wanted);
+  TensorList parts(wanted.size());
+  const Composite* composite = op.operation.composite;
+  TensorList seeds;
+  for (std::size_t i = 0; composite != nullptr && i < op.outputs.size(); ++i) {
+    const Tensor& seed = op.output_gradients[i];
+    seeds.push_back(seed.has_value() ? seed : zeros_like(op.outputs[i]));
+  }
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    if (!wanted[i]) continue;
+    parts[i] = composite != nullptr
+                   ? composite->gradient({op.operation, op.inputs, op.outputs, seeds}, i)
+                   : primitive_gradient(op, i);
+    if (composite != nullptr && parts[i].has_value())
+      check_rule(composite->name, parts[i], op.inputs[i]);
+  }
+  return parts;
 }
 
 }  // namespace rt::detail

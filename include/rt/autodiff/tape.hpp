@@ -36,20 +36,42 @@ class Tape {
   /// The gradient of the sum of `target`, or of `target * seed`; zeros for a source that it does
   /// not depend on. Ends the tape unless that is persistent.
   Tensor gradient(const Tensor& target, Source source, const Tensor& seed = {}) {
-    return std::move(tape_->gradient(target, {&source, 1}, seed).front());
+    return std::move(of_one(target, {&source, 1}, seed)[0]);
   }
   std::vector<Tensor> gradient(const Tensor& target, std::initializer_list<Source> sources,
                                const Tensor& seed = {}) {
-    return tape_->gradient(target, sources, seed);
+    return as_vector(of_one(target, sources, seed));
   }
   /// For a vector of tensors, of variables, or of `Source`s.
   template <class T>
   std::vector<Tensor> gradient(const Tensor& target, const std::vector<T>& sources,
                                const Tensor& seed = {}) {
-    return tape_->gradient(target, std::vector<Source>(sources.begin(), sources.end()), seed);
+    return as_vector(of_one(target, listed<T>(sources), seed));
+  }
+
+  /// For the transforms: see `AbstractTape::gradients`.
+  detail::TensorList gradients(std::span<const Tensor> targets, std::span<const Tensor> seeds,
+                               std::span<const Tensor> sources, bool fills_zeros = true) {
+    return tape_->gradients(targets, seeds, listed(sources), fills_zeros);
   }
 
  private:
+  template <class T>
+  static detail::List<Source> listed(std::span<const T> sources) {
+    detail::List<Source> list;
+    for (const T& source : sources) list.push_back(source);
+    return list;
+  }
+
+  static std::vector<Tensor> as_vector(const detail::TensorList& list) {
+    return {list.begin(), list.end()};
+  }
+
+  detail::TensorList of_one(const Tensor& target, std::span<const Source> sources,
+                            const Tensor& seed) {
+    return tape_->gradients({&target, 1}, {&seed, seed.has_value() ? 1U : 0U}, sources, true);
+  }
+
   std::unique_ptr<detail::AbstractTape> tape_;
 };
 

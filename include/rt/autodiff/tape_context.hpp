@@ -7,13 +7,14 @@
 #include <string_view>
 #include <thread>
 #include <utility>
-#include <vector>
 
+#include <rt/autodiff/gradient_sum.hpp>
 #include <rt/autodiff/recording.hpp>
 #include <rt/autodiff/rules.hpp>
 #include <rt/core/abstract_tape.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/shape_rules.hpp>
+#include <rt/graph/replay.hpp>
 
 namespace rt::detail {
 
@@ -64,27 +65,33 @@ class TapeContext final : public AbstractTape {
     scope_.end();
   }
 
-  std::vector<Tensor> gradient(const Tensor& target, std::span<const Source> sources,
-                               const Tensor& seed) override {
-    check_open("gradient", target);
-    if (seed.has_value()) check_seed(seed, target);
+  TensorList gradients(std::span<const Tensor> targets, std::span<const Tensor> seeds,
+                       std::span<const Source> sources, bool fills_zeros) override {
+    TensorList firsts;
+    for (const Tensor& target : targets) {
+      const Tensor* seed = seeds.empty() ? nullptr : &seeds[firsts.size()];
+      if (seed == nullptr || seed->has_value()) check_open("gradient", target);
+      if (seed != nullptr && seed->has_value()) check_seed(*seed, target);
+      firsts.push_back(seed != nullptr ? *seed : ones_like(target));
+    }
     for (const Source& source : sources) {
       if (source.tensor != nullptr) check_open("gradient", *source.tensor);
       if (source.variable == nullptr) continue;
-      check_usable(source.variable->state(), runtime(), trace_);
+      const VariableState& state = source.variable->state();
+      check_usable(state, runtime(), seen_from(trace_, state.trace));
       require_floating("gradient", source.variable->dtype());
       // A trace must know of each variable that the function names, even one that it never reads.
       if (trace_ != 0 && id_of(source) == none) static_cast<void>(source.variable->read());
     }
-    const Tensor first = seed.has_value() ? seed.to(target.device()) : ones_like(target);
-    std::vector<Tensor> gradients = backward({&target, 1}, {&first, 1}, sources);
+    TensorList gradients = backward(targets, firsts, sources);
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const Variable* variable = sources[i].variable;
       if (gradients[i].has_value()) {
         gradients[i] = unary(Op::identity, gradients[i]);  // Equal gradients get a handle each.
-      } else if (variable != nullptr) {
-        gradients[i] = filled(runtime(), variable->state().spec, 0, &variable->device());
-      } else {
+      } else if (fills_zeros && variable != nullptr) {
+        gradients[i] =
+            filled(runtime(), {variable->dtype(), variable->shape()}, 0, &variable->device());
+      } else if (fills_zeros) {
         gradients[i] = zeros_like(*sources[i].tensor);
       }
     }
@@ -108,7 +115,7 @@ class TapeContext final : public AbstractTape {
     ~Pass() { --count; }
 
     List<Need> needs;
-    List<Tensor> gradients;
+    List<GradientSum> gradients;
     int& count;
   };
 
@@ -122,7 +129,8 @@ class TapeContext final : public AbstractTape {
   }
 
   void check_seed(const Tensor& seed, const Tensor& target) const {
-    check_usable("gradient", seed.state(), runtime(), trace_);
+    check_usable("gradient", seed.state(), runtime(),
+                 seen_from(runtime().current_trace(), seed.state().symbol.trace));
     if (seed.spec() == target.spec()) return;
     fail(Code::invalid_argument, "gradient: the target is ", target.spec(),
          ", and the gradient given for it is ", seed.spec());
@@ -140,20 +148,20 @@ class TapeContext final : public AbstractTape {
            ": this tape has already given its gradients; construct it with rt::persistent to ask "
            "more than once");
     }
-    if (tensor.is_traced() && trace_ == 0 && runtime().current_trace() != 0) {
+    if (tensor.state().symbol.trace > trace_ && runtime().current_trace() > trace_) {
       fail(Code::failed_precondition, op,
            ": the tape was made outside the jitted function, and cannot see its traced ops; make "
            "the tape inside");
     }
-    check_usable(op, tensor.state(), runtime(), trace_);
+    check_usable(op, tensor.state(), runtime(), seen_from(trace_, tensor.state().symbol.trace));
     require_floating(op, tensor.dtype());
   }
 
   // NOLINTBEGIN(*-no-recursion): only as deep as composites nest
 
   /// An empty result stands for zeros, and so does an empty seed.
-  std::vector<Tensor> backward(std::span<const Tensor> targets, std::span<const Tensor> seeds,
-                               std::span<const Source> sources) {
+  TensorList backward(std::span<const Tensor> targets, std::span<const Tensor> seeds,
+                      std::span<const Source> sources) {
     if (!is_persistent_) {
       has_ended_ = true;
       scope_.end();
@@ -171,11 +179,12 @@ class TapeContext final : public AbstractTape {
     for (std::size_t i = history.size(); i-- > 0;)
       visit(recording_.record(history[i]), pass, device);
 
-    std::vector<Tensor> results;
+    TensorList results;
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const bool is_target = sources[i].tensor != nullptr && targets.size() == 1 &&
                              &sources[i].tensor->state() == &targets[0].state();
-      results.push_back(is_target ? seeds[0] : pass.gradients[source_ids[i]]);
+      results.push_back(is_target && seeds[0].has_value() ? seeds[0].to(targets[0].device())
+                                                          : pass.gradients[source_ids[i]].total());
     }
     if (!is_persistent_) recording_ = {};
     return results;
@@ -200,11 +209,11 @@ class TapeContext final : public AbstractTape {
   }
 
   /// A gradient lives on the device of its value.
-  static void accumulate(Tensor& total, const Tensor& part, const Tensor& value, Scope& device) {
+  static void accumulate(GradientSum& total, const Tensor& part, const Tensor& value,
+                         Scope& device) {
     if (!part.has_value()) return;
     work_on(value.device(), device);
-    Tensor fitted = unbroadcast(part.to(value.device()), value.shape());
-    total = total.has_value() ? total + fitted : std::move(fitted);
+    total.add(unbroadcast(part.to(value.device()), value.shape()));
   }
 
   /// Sends the gradients of an op's outputs to its inputs, working on the device where it ran.
@@ -214,13 +223,13 @@ class TapeContext final : public AbstractTape {
     const std::size_t count = record.inputs + record.outputs;
     InlineVector<Tensor, 4> values(count);
     InlineVector<Id, 4> ids(count);
-    InlineVector<Tensor, 1> gradients(record.outputs);
+    TensorList gradients(record.outputs);
     for (std::size_t i = 0; i < count; ++i) {
       Slot& slot = recording_.slots(record)[i];
       values[i] = is_persistent_ ? slot.tensor : std::move(slot.tensor);
       ids[i] = pass.needs[slot.id] != Pass::unneeded ? slot.id : none;
       if (i < record.inputs) continue;
-      Tensor& gradient = pass.gradients[slot.id];
+      Tensor& gradient = pass.gradients[slot.id].total();
       gradients[i - record.inputs] =
           pass.needs[slot.id] == Pass::source ? gradient : std::move(gradient);
     }
@@ -231,72 +240,47 @@ class TapeContext final : public AbstractTape {
     }
 
     const std::span outputs = std::span(values).last(record.outputs);
-    const bool is_composite = record.operation.op == Op::composite;
-    const AbstractDevice& ran_on = is_composite ? outputs[0].producer() : outputs[0].device();
+    const Op op = record.operation.op;
+    const AbstractDevice& ran_on =
+        op == Op::composite ? outputs[0].producer() : outputs[0].device();
     work_on(ran_on, device);
-    InlineVector<Tensor, 3> inputs(record.inputs);
-    for (std::size_t i = 0; i < record.inputs; ++i) {
-      inputs[i] = record.operation.op == Op::transfer ? values[i] : values[i].to(ran_on);
+    if (op == Op::slice && record.operation.ints[3] == 1 && outputs[0].size() > 0) {
+      return pass.gradients[ids[0]].add_slice(record.operation.ints, values[0].shape(),
+                                              gradients[0]);
     }
-    for (std::size_t i = 0; is_composite && i < record.outputs; ++i) {
+    TensorList inputs(record.inputs);
+    InlineVector<bool, 4> wanted(record.inputs);
+    for (std::size_t i = 0; i < record.inputs; ++i) {
+      inputs[i] = op == Op::transfer || op == Op::control ? values[i] : values[i].to(ran_on);
+      wanted[i] = ids[i] != none;
+    }
+    for (std::size_t i = 0; op == Op::composite && i < record.outputs; ++i) {
       outputs[i] = outputs[i].to(ran_on);
       if (gradients[i].has_value()) gradients[i] = gradients[i].to(ran_on);
     }
-    const InlineVector<Tensor, 3> parts =
-        input_gradients({record.operation, inputs, outputs, gradients}, ids, gradients);
+    const Backward backward{record.operation, inputs, outputs, gradients};
+    const bool has_rule = op != Op::composite || record.operation.composite->gradient != nullptr;
+    const TensorList parts =
+        has_rule ? input_gradients(backward, wanted) : through_parts(backward, wanted);
     for (std::size_t i = 0; i < record.inputs; ++i) {
-      accumulate(pass.gradients[ids[i]], parts[i], values[i], device);
-    }
-  }
-
-  /// The gradients of the inputs that have an id. `seeds` are the op's output gradients.
-  InlineVector<Tensor, 3> input_gradients(const Backward& op, std::span<const Id> ids,
-                                          std::span<Tensor> seeds) {
-    const Composite* composite = op.operation.composite;
-    if (composite != nullptr && composite->gradient == nullptr) return through_parts(op, ids);
-    for (std::size_t i = 0; i < seeds.size(); ++i) {
-      if (!seeds[i].has_value()) seeds[i] = zeros_like(op.outputs[i]);
-    }
-    InlineVector<Tensor, 3> parts(op.inputs.size());
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      if (ids[i] == none) continue;
-      parts[i] = composite != nullptr ? composite->gradient(op, i) : primitive_gradient(op, i);
-      if (composite != nullptr && parts[i].has_value()) check_rule(op, parts[i], op.inputs[i]);
-    }
-    return parts;
-  }
-
-  static void check_rule(const Backward& op, const Tensor& gradient, const Tensor& input) {
-    const std::string_view name = op.operation.name();
-    if (gradient.dtype() != input.dtype() ||
-        broadcast_shapes(name, gradient.shape(), input.shape()) != gradient.shape()) {
-      fail(Code::invalid_argument, name, ": its gradient rule gave ", gradient.spec(),
-           " for an input of ", input.spec());
+      if (wanted[i]) accumulate(pass.gradients[ids[i]], parts[i], values[i], device);
     }
   }
 
   /// Differentiates a composite by running its decomposition again, on a tape of its own.
-  InlineVector<Tensor, 3> through_parts(const Backward& op, std::span<const Id> ids) {
-    if (op.operation.composite->decompose == nullptr) {
-      fail(Code::invalid_argument, op.operation.name(),
-           ": has no gradient rule and no decomposition; give it one, or use stop_gradient");
-    }
-    std::vector<Tensor> inputs;
+  TensorList through_parts(const Backward& op, std::span<const bool> wanted) {
+    check_decomposable(op.operation);
+    TensorList inputs;
     for (const Tensor& input : op.inputs) inputs.push_back(unary(Op::identity, input));
     TapeContext tape(runtime(), false);
-    List<const Tensor*> borrowed;
+    List<Source> sources;
     for (const Tensor& input : inputs) {
-      if (ids[borrowed.size()] != none) tape.recording_.watch(input);
-      borrowed.push_back(&input);
+      if (wanted[sources.size()]) tape.recording_.watch(input);
+      sources.push_back(input);
     }
-    std::vector<Tensor> outputs(op.outputs.size());
-    op.operation.composite->decompose(op.operation, borrowed, outputs);
-    const std::vector<Source> sources(inputs.begin(), inputs.end());
-    InlineVector<Tensor, 3> parts;
-    for (Tensor& part : tape.backward(outputs, op.output_gradients, sources)) {
-      parts.push_back(ids[parts.size()] != none ? std::move(part) : Tensor());
-    }
-    return parts;
+    TensorList outputs(op.outputs.size());
+    op.operation.composite->decompose(op.operation, borrowed(inputs), outputs);
+    return tape.backward(outputs, op.output_gradients, sources);
   }
 
   // NOLINTEND(*-no-recursion)

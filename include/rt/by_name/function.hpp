@@ -45,7 +45,9 @@ class FunctionState {
                                          const std::vector<Tensor>& arguments) const {
     check_count(name, arguments.size());
     for (std::size_t i = 0; i < arguments.size(); ++i) {
-      check_usable(name, arguments[i].state(), *runtime_, runtime_->current_trace());
+      const TensorState& state = arguments[i].state();
+      check_usable(name, state, *runtime_,
+                   seen_from(runtime_->current_trace(), state.symbol.trace));
       if (arguments[i].spec() == inputs_[i]) continue;
       fail(Code::invalid_argument, name, ": input ", i, " is ", arguments[i].spec(), "; it takes ",
            describe_inputs());
@@ -77,12 +79,11 @@ class FunctionState {
   };
 
   [[nodiscard]] std::vector<Tensor> issue_ops(const std::vector<Tensor>& arguments) const {
-    List<const Tensor*> borrowed;
-    for (const Tensor& argument : arguments) borrowed.push_back(&argument);
     List<const Variable*> variables;
     for (const Variable& variable : definition_.variables) variables.push_back(&variable);
-    TensorList results;
-    replay(definition_, runtime_->current(), borrowed, variables, results, Placing::afresh);
+    const TensorList results =
+        Replayer(*runtime_, borrowed(arguments), definition_.captures, variables, Placing::afresh)
+            .run(definition_.graph);
     return {results.begin(), results.end()};
   }
 

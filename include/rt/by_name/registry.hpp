@@ -12,7 +12,7 @@
 #include <rt/by_name/attributes.hpp>
 #include <rt/by_name/function.hpp>
 #include <rt/by_name/op_table.hpp>
-#include <rt/by_name/same_definition.hpp>
+#include <rt/graph/difference.hpp>
 #include <rt/graph/library.hpp>
 
 /// The names that `OpCall` knows. Any thread may use these functions.
@@ -29,7 +29,15 @@ struct Registered {
     if (!function || !other.function) {
       return composite == other.composite && signature.inputs == other.signature.inputs;
     }
-    return same_definition(function->state().definition(), other.function->state().definition());
+    const Function& mine = function->state().definition();
+    const Function& theirs = other.function->state().definition();
+    // The text of a graph leaves some of this out.
+    const auto is_alike = [](const Node& a, const Node& b) {
+      return a.is_requested == b.is_requested && a.spec == b.spec && a.payload == b.payload &&
+             (a.control || a.operation == b.operation);
+    };
+    return std::ranges::equal(mine.graph.nodes, theirs.graph.nodes, is_alike) &&
+           difference(mine, theirs).empty();
   }
 };
 

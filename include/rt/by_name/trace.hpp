@@ -20,7 +20,7 @@ class Trace {
  public:
   explicit Trace(AbstractContext& context)
       : runtime_(context.runtime()),
-        graph_(std::make_unique<detail::GraphContext>(*runtime_)),
+        graph_(std::make_unique<detail::GraphContext>(*runtime_, detail::GraphContext::Settings{})),
         id_(runtime_->current_trace()) {}
 
   Trace(const Trace&) = delete;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -40,15 +39,17 @@ class Aliasing {
     return firsts_.empty() ? index : firsts_[index];
   }
 
-  [[nodiscard]] bool has_captured() const {
-    return std::ranges::find(firsts_, captured) != firsts_.end();
-  }
-
-  [[nodiscard]] bool has_any() const {
-    for (std::size_t index = 0; index < firsts_.size(); ++index) {
-      if (firsts_[index] != index) return true;
+  /// Adds what `other` knows of the same arguments, and says whether that was anything.
+  bool absorb(const Aliasing& other) {
+    bool has_learnt = false;
+    for (std::size_t index = 0; index < other.firsts_.size(); ++index) {
+      if (index == firsts_.size()) firsts_.push_back(index);
+      const std::size_t first = other.firsts_[index];
+      if (firsts_[index] == captured || first == firsts_[index] || first == index) continue;
+      firsts_[index] = first;
+      has_learnt = true;
     }
-    return false;
+    return has_learnt;
   }
 
  private:

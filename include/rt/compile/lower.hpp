@@ -71,6 +71,14 @@ void lower(const Operation& operation, std::span<const Argument> inputs, const S
     finish(piece);
   };
 
+  if (op == Op::concat) {
+    for (std::int64_t start = 0, i = 0; start < result.shape[axis]; ++i) {
+      const std::int64_t count = inputs[static_cast<std::size_t>(i)].layout.shape[axis];
+      copy(static_cast<std::size_t>(i), output.layout.sliced({axis, start, count, 1}));
+      start += count;
+    }
+    return;
+  }
   if (op == Op::update_slice || op == Op::scatter_add) copy(0, output.layout);
   if (op == Op::update_slice) return copy(1, output.layout.sliced(operation.ints));
 

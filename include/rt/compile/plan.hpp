@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 
 #include <rt/compile/arena.hpp>
 #include <rt/compile/steps.hpp>
@@ -19,7 +20,7 @@ namespace rt::detail {
 struct Plan {
   static constexpr std::uint32_t scratch_buffer = 0;
   static constexpr std::uint32_t counter_buffer = 1;
-  static constexpr std::uint32_t first_input = 2;
+  static constexpr std::uint32_t first_input = Subprogram::first_input;
 
   std::size_t inputs = 0;
   List<Spec> outputs;
@@ -43,18 +44,21 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
     if (task.output) homes[id] = buffer(plan.first_output() + *task.output);
   }
   for (const Step& step : plan.steps) {
-    for (const Address& address : step.addresses) ++uses[address.buffer];
+    for (const Address& address : step.addresses) {
+      if (address.buffer != Address::no_task) ++uses[address.buffer];
+    }
   }
 
   ArenaPlanner arena;
   for (Step& step : plan.steps) {
     for (const Address& address : step.addresses) {
-      if (homes[address.buffer]) continue;
+      if (address.buffer == Address::no_task || homes[address.buffer]) continue;
       const std::size_t offset = arena.take(tasks[address.buffer].spec.bytes());
       homes[address.buffer] = {Plan::scratch_buffer, static_cast<std::int64_t>(offset)};
     }
     for (Address& address : step.addresses) {
-      const TaskId id = address.buffer;
+      const TaskId id = std::exchange(address.buffer, Plan::counter_buffer);
+      if (id == Address::no_task) continue;
       const Address home = homes[id].value_or(Address{});
       if (--uses[id] == 0 && home.buffer == Plan::scratch_buffer) {
         arena.give_back(static_cast<std::size_t>(home.offset), tasks[id].spec.bytes());
@@ -66,8 +70,9 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
 }
 
 /// Compiles a cluster whose parameters have these strides, for no device in particular.
-[[gnu::cold]] inline Plan make_plan(const Graph& cluster, std::span<const Strides> strides) {
-  const List<Task> tasks = ViewFolder::run(cluster, strides);
+[[gnu::cold]] inline Plan make_plan(const Graph& cluster, std::span<const Strides> strides,
+                                    bool is_real_time = false) {
+  const List<Task> tasks = ViewFolder::run(cluster, strides, is_real_time);
   Plan plan{strides.size(), {}, make_steps(tasks)};
   for (const NodeId output : cluster.outputs) plan.outputs.push_back(cluster[output].spec);
   plan_memory(tasks, plan);
@@ -76,7 +81,7 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
 
 /// The ops of a step, as in "add tanh".
 [[gnu::cold]] inline std::string ops_of(const Step& step) {
-  std::string text = step.product ? "matmul" : "";
+  std::string text(step.product ? "matmul" : step.program_name);
   for (const Instruction& instruction : step.kernel.code) {
     if (primitive(instruction.op).family == Family::internal) continue;
     text += join(text.empty() ? "" : " ", instruction.op);
@@ -90,6 +95,8 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
   if (const std::optional<Matmul>& product = step.product) {
     text = join("matmul", product->batch.empty() ? "" : to_string(product->batch),
                 Dims{product->m, product->k}, Dims{product->k, product->n});
+  } else if (step.program) {
+    text = step.program_name;
   } else {
     constexpr std::array kinds{"map", "rows", "reduce", "scatter"};
     text =
@@ -99,9 +106,9 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
   std::string writes;
   for (std::size_t i = 0; i < step.addresses.size(); ++i) {
     const auto [buffer, offset] = step.addresses[i];
-    if (buffer == Plan::counter_buffer) continue;
-    const bool is_written =
-        step.product ? i == 2 : step.kernel.parameters[i].role == Kernel::Role::output;
+    // A program's scratch memory and its key say nothing.
+    if (buffer == Plan::counter_buffer || (step.program && i <= Plan::first_input)) continue;
+    const bool is_written = step.writes(i);
     std::string name = " scratch";
     if (buffer >= Plan::first_input) name = join(" in", buffer - Plan::first_input);
     if (buffer >= plan.first_output()) name = join(" out", buffer - plan.first_output());

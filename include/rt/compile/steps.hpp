@@ -4,8 +4,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include <rt/compile/builder.hpp>
@@ -18,6 +20,8 @@ namespace rt::detail {
 
 /// A byte of a buffer. Until memory is planned, buffers are named by the task that fills them.
 struct Address {
+  static constexpr std::uint32_t no_task = UINT32_MAX;  ///< Becomes a null address.
+
   std::uint32_t buffer = 0;
   std::int64_t offset = 0;
 };
@@ -30,6 +34,15 @@ struct Step {
   AxisSet serial = 0;
   List<Access> accesses{};
   List<Address> addresses{};
+  /// If set, it stands in place of the kernel, and the addresses are its buffers.
+  std::shared_ptr<const Subprogram> program{};
+  std::string_view program_name{};
+  std::size_t program_inputs = 0;
+
+  [[nodiscard]] bool writes(std::size_t address) const {
+    if (program) return address == 0 || address >= Subprogram::first_input + program_inputs;
+    return product ? address == 2 : kernel.parameters[address].role == Kernel::Role::output;
+  }
 };
 
 /// Writes the kernel of a fused group.
@@ -105,8 +118,32 @@ inline Step fused_step(std::span<const Task> tasks, Group group, std::span<const
   return std::move(writer).finish();
 }
 
+[[gnu::cold]] inline Step control_step(std::span<const Task> tasks, TaskId id) {
+  const Task& task = tasks[id];
+  Step step{.program = task.program,
+            .program_name = task.operation.name(),
+            .program_inputs = task.inputs.size()};
+  step.addresses.push_back({id, 0});
+  step.addresses.push_back({Address::no_task, 0});
+  for (const View& input : task.inputs) {
+    step.addresses.push_back(
+        {input.task, input.layout.offset * size_of(tasks[input.task].spec.dtype)});
+  }
+  const std::size_t first_output = step.addresses.size();
+  while (step.addresses.size() < first_output + task.operation.composite->outputs) {
+    step.addresses.push_back({Address::no_task, 0});
+  }
+  for (TaskId result = id + 1; result < tasks.size() && tasks[result].op() == Op::result;
+       ++result) {
+    step.addresses[first_output + tasks[result].payload].buffer = result;
+  }
+  return step;
+}
+
 inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, List<Step>& steps) {
   const Task& task = tasks[id];
+  if (task.op() == Op::result) return;
+  if (task.program) return steps.push_back(control_step(tasks, id));
   if (task.op() == Op::matmul) {
     Step step{describe_matmul(task.inputs[0].layout, task.inputs[1].layout, task.spec)};
     for (const View& input : task.inputs) {

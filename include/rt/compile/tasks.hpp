@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
@@ -32,6 +33,8 @@ struct Task {
   std::uint64_t payload = 0;
   List<View> inputs{};
   std::optional<std::size_t> output{};  ///< Which output of the cluster it is.
+  /// The code of a control op. The task's own result is the scratch memory of that.
+  std::shared_ptr<const Subprogram> program{};
 
   [[nodiscard]] Op op() const { return operation.op; }
   [[nodiscard]] bool computes() const { return !inputs.empty(); }
@@ -48,10 +51,10 @@ struct Task {
 class ViewFolder {
  public:
   /// `strides` has those of each parameter.
-  static List<Task> run(const Graph& graph, std::span<const Strides> strides) {
+  static List<Task> run(const Graph& graph, std::span<const Strides> strides, bool is_real_time) {
     ViewFolder pass(graph);
     for (const Node& node : graph.nodes) {
-      pass.views_.push_back(pass.fold(node));
+      pass.views_.push_back(node.control ? pass.add_control(node, is_real_time) : pass.fold(node));
       if (node.op() == Op::parameter) pass.views_.back().layout.strides = strides[node.payload];
     }
     for (std::size_t i = 0; i < graph.outputs.size(); ++i) pass.bind_output(i);
@@ -95,6 +98,26 @@ class ViewFolder {
     for (const NodeId input : node.inputs) {
       task.inputs.push_back(task.is_fusable() ? views_[input]
                                               : in_memory(views_[input], node.device()));
+    }
+    return add(std::move(task));
+  }
+
+  /// Its `result` nodes follow it, and become tasks that only name its output buffers.
+  [[gnu::cold]] View add_control(const Node& node, bool is_real_time) {
+    List<bool> needed(node.control->outputs);
+    for (auto id = static_cast<NodeId>(views_.size() + 1);
+         id < graph_.nodes.size() && graph_[id].op() == Op::result; ++id) {
+      needed[graph_[id].payload] = graph_[id].spec.shape.product() > 0;
+    }
+    Task task{node.operation, {}};
+    task.program = node.control->compile({node.device(), is_real_time}, needed);
+    task.spec = {uint8, {task.program->scratch_bytes + 1}};
+    for (const NodeId input : node.inputs) {
+      const View& view = views_[input];
+      const Task& root = tasks_[view.task];
+      const bool is_key = task.inputs.empty();
+      const bool is_dense = view.layout.is_dense() && !root.is_literal() && root.op() != Op::iota;
+      task.inputs.push_back(is_key || is_dense ? view : dense_copy(view, node.device()));
     }
     return add(std::move(task));
   }

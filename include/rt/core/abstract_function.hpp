@@ -14,10 +14,41 @@
 
 namespace rt {
 
+/// When a signature is compiled. Until it is, its calls run op by op.
+enum class Compilation : std::uint8_t {
+  strict,      ///< At its first call.
+  lazy,        ///< At its second call; or at once, for the function's very first.
+  background,  ///< On another thread, from its first call.
+};
+
+struct JitOptions {
+  Compilation mode = Compilation::strict;
+  /// The most signatures that are kept. The one used least recently goes first.
+  std::size_t cache_size = 1024;
+  /// Traces each call again, and throws if a captured C++ value or tensor has changed. Slow.
+  bool checks = false;
+  /// For warnings, errors and profiles.
+  std::string name = "jit";
+};
+
 /// Counters of one jitted function.
 struct JitStats {
+  /// Why it was traced again: what differed from the call that was traced before.
+  struct Retraces {
+    std::size_t shape = 0;
+    std::size_t dtype = 0;
+    std::size_t device = 0;
+    std::size_t constant = 0;
+    std::size_t other = 0;
+  };
+
   std::size_t compilations = 0;
   std::size_t calls = 0;
+  std::size_t uncompiled_calls = 0;
+  std::size_t traces = 0;
+  std::size_t cached = 0;  ///< The signatures that it holds now.
+  Retraces retraces{};
+  std::string last_retrace{};  ///< The latest reason, in words.
 };
 
 /// What a jitted function does for one signature. Printing it lists every step.
@@ -87,6 +118,13 @@ class Call : public FlatArguments {
   }
 };
 
+/// The function for the signature of one call.
+struct Traced {
+  std::shared_ptr<const Function> function;
+  List<const Variable*> variables;  ///< For each slot. They last as long as the call and function.
+  std::shared_ptr<const void> rest_of_result;
+};
+
 /// What `Jit` calls; exec/compiled_function.hpp implements it.
 class AbstractFunction {
  public:
@@ -97,6 +135,8 @@ class AbstractFunction {
 
   /// Like `Call::trace` on the call's own arguments, through the cache.
   virtual std::shared_ptr<const void> call(const Call&, TensorList& outputs) = 0;
+  [[nodiscard]] virtual Runtime& runtime() const = 0;
+  virtual Traced trace(const Call&) = 0;
   virtual std::string graph(const Call&) = 0;
   virtual PlanSummary plan(const Call&) = 0;
   [[nodiscard]] virtual JitStats stats() const = 0;

@@ -72,14 +72,17 @@ enum class Op : std::uint8_t {
   gather,        ///< [axis] (source, indices) The other axes broadcast.
   scatter_add,   ///< [axis] (target, indices, updates) Adds in index order.
   update_slice,  ///< [axis, start, count, step] (target, update)
+  concat,        ///< [axis] Any number of inputs.
   matmul,        ///< The last two axes are the matrices; the others broadcast.
   transfer,      ///< [] To `Operation::device`; or [1], which leaves the copy as a mirror.
   random_key,    ///< The next key of the context's random sequence, as a number.
   composite,     ///< `Operation::composite`
+  control,       ///< A branch, a loop or a custom gradient; see graph/control.hpp.
 
   // Only in graphs.
   parameter,
   capture,
+  carried,
   constant,
   result,
   read_variable,
@@ -156,12 +159,15 @@ namespace detail {
     {Op::gather, "gather", Family::other, 2},
     {Op::scatter_add, "scatter_add", Family::other, 3, Domain::numeric},
     {Op::update_slice, "update_slice", Family::other, 2},
+    {Op::concat, "concat", Family::other, 0},
     {Op::matmul, "matmul", Family::other, 2, Domain::floating},
     {Op::transfer, "transfer", Family::other, 1},
     {Op::random_key, "random_key", Family::other, 0},
     {Op::composite, "composite", Family::other, 0},
+    {Op::control, "control", Family::other, 0},
     {Op::parameter, "parameter", Family::internal, 0},
     {Op::capture, "capture", Family::internal, 0},
+    {Op::carried, "carried", Family::internal, 0},
     {Op::constant, "constant", Family::internal, 0},
     {Op::result, "result", Family::internal, 1},
     {Op::read_variable, "read_variable", Family::internal, 0},

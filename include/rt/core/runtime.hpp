@@ -16,14 +16,21 @@
 namespace rt {
 
 class AbstractContext;
+class Variable;
+struct JitOptions;
 
 namespace detail {
 
 class AbstractFunction;
 class AbstractTape;
+class CompiledBody;
 class FunctionLibrary;
+class GraphContext;
 class Monitor;
+class RandomSequence;
 class Runtime;
+struct Function;
+struct Site;
 struct TensorState;
 
 /// What a scope asks for.
@@ -50,6 +57,7 @@ struct Frame {
   DeviceRequest request{};
   PlacementRules placement{};
   Execution execution = Execution::inherited;
+  RandomSequence* random = nullptr;
   std::uint64_t trace = 0;  ///< Names the trace, if `context` is a graph context.
 
   const Runtime* runtime = nullptr;
@@ -83,6 +91,12 @@ class Runtime {
   virtual AbstractContext& eager() noexcept = 0;
   /// The trace that the calling thread's ops end up in, or 0 if they run eagerly.
   [[nodiscard]] virtual std::uint64_t current_trace() const noexcept = 0;
+  /// The context of that trace, or null.
+  [[nodiscard]] virtual GraphContext* current_graph() const noexcept = 0;
+  /// Whether the current trace, if there is one, has given the variable its first value.
+  virtual bool is_assigned_in_trace(const Variable&) = 0;
+  /// The value of an int64 scalar, for use in a shape. Under `jit` this cuts the function in two.
+  virtual std::int64_t size_from(std::string_view op, const Tensor&) = 0;
   /// Tells the current trace, if there is one, that a tape watches this tensor.
   virtual void note_watched(const Tensor&) = 0;
   /// A name for a new trace.
@@ -117,7 +131,11 @@ class Runtime {
 
   [[nodiscard]] virtual const Composite& composite(Builtin) const = 0;
   virtual std::unique_ptr<AbstractTape> make_tape(bool persistent) = 0;
-  virtual std::unique_ptr<AbstractFunction> make_function() = 0;
+  virtual std::unique_ptr<AbstractFunction> make_function(const JitOptions&) = 0;
+  /// Compiles what the `needed` outputs take.
+  virtual std::shared_ptr<const CompiledBody> compile_body(const Function&,
+                                                           std::span<const bool> needed,
+                                                           const Site&) = 0;
   virtual FunctionLibrary& library() = 0;
 
  protected:

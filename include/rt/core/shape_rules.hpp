@@ -191,9 +191,28 @@ inline Shape matmul_shape(const Shape& a, const Shape& b) {
   return shape;
 }
 
+inline Spec concat_spec(const Operation& operation, Inputs inputs) {
+  check_attribute_count(operation, 1);
+  const Spec& first = inputs[0]->spec();
+  const int axis = axis_attribute(operation, first.shape);
+  Spec spec{first.dtype, first.shape.with(axis, 0)};
+  for (const Tensor* input : inputs) {
+    check_dtype(operation.op, input->dtype(), first.dtype);
+    if (input->rank() != first.shape.rank() ||
+        input->shape().with(axis, 0) != first.shape.with(axis, 0)) {
+      fail(Code::invalid_argument, "concat: the shapes ", first.shape, " and ", input->shape(),
+           " differ on another axis than ", axis);
+    }
+    spec.shape[axis] += input->shape()[axis];
+    check_shape("concat", spec.shape);
+  }
+  return spec;
+}
+
 inline Spec other_spec(const Operation& operation, Inputs inputs) {
   const Op op = operation.op;
   if (op == Op::random_key) return {uint64, {}};
+  if (op == Op::concat) return concat_spec(operation, inputs);
   if (op == Op::iota) {
     check_attribute_count(operation, 1);
     if (operation.dtype != int32) check_dtype(op, operation.dtype, int64);
@@ -223,6 +242,10 @@ inline Spec other_spec(const Operation& operation, Inputs inputs) {
 }
 
 inline bool is_well_formed(const Operation& operation, std::size_t inputs, std::size_t outputs) {
+  if (operation.op == Op::control) {
+    return operation.composite != nullptr && operation.composite->decompose == nullptr &&
+           operation.composite->infer == nullptr && outputs == operation.composite->outputs;
+  }
   if (const Composite* composite = operation.composite) {
     bool is_defined =
         composite->kernels.empty() ? composite->decompose != nullptr : composite->infer != nullptr;
@@ -232,7 +255,7 @@ inline bool is_well_formed(const Operation& operation, std::size_t inputs, std::
   }
   const Primitive& entry = primitive(operation.op);
   return entry.family != Family::internal && operation.op != Op::composite &&
-         inputs == entry.arity && outputs == 1;
+         (operation.op == Op::concat ? inputs > 0 : inputs == entry.arity) && outputs == 1;
 }
 
 inline void check_arity(const Operation& operation, std::size_t inputs, std::size_t outputs) {
@@ -250,6 +273,12 @@ inline void check_arity(const Operation& operation, std::size_t inputs, std::siz
        " inputs and has 1 output; got ", inputs, " and ", outputs);
 }
 
+/// The trace to check a value against, in one that can capture from the traces around it. Those are
+/// older, and check what it captures in their turn.
+constexpr std::uint64_t seen_from(std::uint64_t trace, std::uint64_t of_value) {
+  return of_value < trace ? of_value : trace;
+}
+
 /// Whether a context of `runtime`, recording `trace` or running eagerly, can use a tensor.
 inline bool is_usable(const TensorState& tensor, const Runtime& runtime, std::uint64_t trace) {
   return tensor.runtime == &runtime && (tensor.symbol.trace == 0 || tensor.symbol.trace == trace);
@@ -264,13 +293,14 @@ inline void check_usable(std::string_view op, const TensorState& tensor, const R
   }
   fail(Code::failed_precondition, op, ": the tensor ", tensor.spec,
        " is traced, so it has no elements and exists only inside its jitted function; "
-       "return it from that function, and keep state in a Variable");
+       "return it from that function, keep state in a Variable, and branch or loop on it with "
+       "rt::cond or rt::while_loop");
 }
 
 /// The same for a variable.
 inline void check_usable(const VariableState& variable, const Runtime& runtime,
                          std::uint64_t trace) {
-  if (variable.runtime != &runtime) {
+  if (&*variable.runtime != &runtime) {
     fail(Code::invalid_argument, "the variable ", variable.spec, " belongs to another context");
   }
   if (variable.trace != 0 && variable.trace != trace) {

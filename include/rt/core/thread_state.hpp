@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include <rt/core/runtime.hpp>
@@ -8,10 +9,21 @@ namespace rt::detail {
 
 class Span;
 
+/// A real-time run on the CPU. Kernels use no other thread, take scratch memory from the arena,
+/// and report a bad index here. A rehearsal takes it from the heap, and measures it.
+struct Solo {
+  std::byte* arena = nullptr;
+  std::size_t used = 0;
+  std::size_t peak = 0;
+  bool is_rehearsal = false;
+  bool has_faulted = false;
+};
+
 /// What rt keeps for each thread. It has no destructor, so it is there until the thread's very end.
 struct ThreadState {
   Frame* top = nullptr;        ///< The scopes of all contexts, innermost first.
   const Span* span = nullptr;  ///< The innermost activity that a monitor watches.
+  Solo* solo = nullptr;
   std::uint8_t shelf = 0;   ///< Which part of a handle pool to use, plus one; 0 until first needed.
   std::uint8_t stripe = 0;  ///< Which table of a `ThreadCache` to try first.
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <utility>
 
@@ -9,19 +10,52 @@
 namespace rt {
 namespace detail {
 
-struct VariableState {
-  explicit VariableState(Tensor initial)
-      : runtime(initial.state().runtime),
-        spec(initial.spec()),
-        device(&initial.device()),
-        trace(initial.state().symbol.trace),
-        value(std::move(initial)) {}
+inline void check_assignable(const Spec& variable, const Tensor& value) {
+  if (value.spec() == variable) return;
+  fail(Code::invalid_argument, "assign: the variable is ", variable, " and the value is ",
+       value.spec(), "; a variable keeps its dtype and shape");
+}
 
-  Runtime* runtime;
-  Spec spec;
-  const AbstractDevice* device;
+[[noreturn]] inline void refuse_uninitialized() {
+  fail(Code::failed_precondition, "the variable has no value yet; assign one first");
+}
+
+struct VariableState {
+  explicit VariableState(Runtime& owner) : runtime(owner), trace(owner.current_trace()) {}
+
+  /// Once this is true, `spec` and `device` never change.
+  [[nodiscard]] bool is_initialized() const {
+    return is_described_.load(std::memory_order_acquire);
+  }
+
+  void describe(const Spec& its_spec, const AbstractDevice& its_device) {
+    spec = its_spec;
+    device = &its_device;
+    is_described_.store(true, std::memory_order_release);
+  }
+
+  /// Throws unless `replacement` may be swapped in.
+  void check_replacement(const Tensor& replacement) const {
+    if (!is_initialized()) return;
+    check_assignable(spec, replacement);
+    if (replacement.device() == *device) return;
+    fail(Code::invalid_argument, "assign: the variable got its first value meanwhile, on ",
+         device->name());
+  }
+
+  void swap(Tensor& replacement) {
+    if (!is_initialized()) describe(replacement.spec(), replacement.device());
+    std::swap(value, replacement);
+  }
+
+  RuntimeRef runtime;
   std::uint64_t trace;  ///< The trace that made the variable and alone may use it, or 0.
-  Tensor value;         ///< Guarded by the eager context.
+  Spec spec;
+  const AbstractDevice* device = nullptr;
+  Tensor value;  ///< Guarded by the eager context.
+
+ private:
+  std::atomic<bool> is_described_ = false;
 };
 
 }  // namespace detail
@@ -31,17 +65,32 @@ struct VariableState {
 /// value.
 class Variable {
  public:
-  explicit Variable(const Tensor& initial)
-      : state_(std::make_shared<detail::VariableState>(first_value(initial))) {}
+  explicit Variable(const Tensor& initial) : Variable(initial.context()) {
+    // Dense, and inside a trace a traced value.
+    const bool is_kept = initial.state().dense || initial.state().promise != nullptr;
+    Tensor value = apply_op(
+        {.op = is_kept ? Op::stop_gradient : Op::copy, .device = &initial.device()}, initial);
+    state_->swap(value);
+  }
+  /// One that has no value until it is first assigned.
+  explicit Variable(AbstractContext& context)
+      : state_(std::make_shared<detail::VariableState>(context.runtime())) {}
 
   // No move operations, so that a handle is never empty.
   Variable(const Variable&) = default;
   Variable& operator=(const Variable&) = default;
   ~Variable() = default;
 
-  [[nodiscard]] DType dtype() const { return state_->spec.dtype; }
-  [[nodiscard]] const Shape& shape() const { return state_->spec.shape; }
-  [[nodiscard]] const AbstractDevice& device() const { return *state_->device; }
+  [[nodiscard]] bool is_initialized() const {
+    return state_->is_initialized() || state_->runtime->is_assigned_in_trace(*this);
+  }
+
+  // These throw if it has no value.
+  [[nodiscard]] DType dtype() const { return spec().dtype; }
+  [[nodiscard]] Shape shape() const { return spec().shape; }
+  [[nodiscard]] const AbstractDevice& device() const {
+    return state_->is_initialized() ? *state_->device : read().device();
+  }
 
   /// A snapshot, which later assignments leave alone.
   [[nodiscard]] Tensor read() const { return state_->runtime->current().read(*this); }
@@ -53,24 +102,15 @@ class Variable {
   }
 
   /// Replaces the value for every handle. Gradients do not flow through an assignment.
-  void assign(const Tensor& value) const {
-    if (value.spec() != state_->spec) {
-      fail(Code::invalid_argument, "assign: the variable is ", state_->spec, " and the value is ",
-           value.spec(), "; a variable keeps its dtype and shape");
-    }
-    state_->runtime->current().assign(*this, value);
-  }
+  void assign(const Tensor& value) const { state_->runtime->current().assign(*this, value); }
 
   /// Whether there is another handle to this variable.
   [[nodiscard]] bool is_shared() const { return state_.use_count() > 1; }
   [[nodiscard]] detail::VariableState& state() const { return *state_; }
 
  private:
-  // Dense, and inside a trace a traced value, which makes the variable local to that trace.
-  static Tensor first_value(const Tensor& initial) {
-    const bool is_kept = initial.state().dense || initial.state().promise != nullptr;
-    const Op op = is_kept ? Op::stop_gradient : Op::copy;
-    return apply_op({.op = op, .device = &initial.device()}, initial);
+  [[nodiscard]] Spec spec() const {
+    return state_->is_initialized() ? state_->spec : read().spec();
   }
 
   std::shared_ptr<detail::VariableState> state_;

@@ -49,7 +49,7 @@ class WorkQueue {
   /// Waits only while the queue is full. Once it is closed, the job runs on the caller.
   Ticket post(std::unique_ptr<Job> job) {
     std::unique_lock lock = lock_unless_forked();
-    while (!is_closed_ && posted_ - finished_ >= capacity_) {
+    while (!is_closed_ && is_full()) {
       lock.unlock();
       wait(posted_ - capacity_ / 2);
       lock.lock();
@@ -70,6 +70,7 @@ class WorkQueue {
     return ++posted_;
   }
 
+  [[nodiscard]] bool is_full() const { return posted_ - finished_ >= capacity_; }
   [[nodiscard]] Ticket latest() const { return posted_; }
   /// Whether that job has run and been destroyed, and so have all before it.
   [[nodiscard]] bool is_done(Ticket ticket) const { return finished_ >= ticket; }

@@ -44,8 +44,8 @@ class Cpu : private cpu::Resources {
     return detail::join(backend_.name(), ", ", threads, threads == 1 ? " thread" : " threads");
   }
 
-  void* allocate(std::size_t bytes) { return allocate(bytes, {}); }
-  void deallocate(void* block, std::size_t bytes) noexcept { deallocate(block, bytes, {}); }
+  void* allocate(std::size_t bytes) { return take(bytes); }
+  void deallocate(void* block, std::size_t bytes) noexcept { give_back(block, bytes); }
 
   MemoryStats memory() { return stats(); }
   void trim() { allocator_.trim(); }
@@ -69,11 +69,9 @@ class Cpu : private cpu::Resources {
   static void synchronize() {}
 
  private:
-  void* allocate(std::size_t bytes, Stream stream) final {
-    return allocator_.allocate(bytes, stream);
-  }
-  void deallocate(void* block, std::size_t bytes, Stream stream) noexcept final {
-    allocator_.deallocate(block, bytes, stream);
+  void* take(std::size_t bytes) final { return allocator_.allocate(bytes, {}); }
+  void give_back(void* block, std::size_t bytes) noexcept final {
+    allocator_.deallocate(block, bytes, {});
   }
   MemoryStats stats() final { return allocator_.stats(); }
   std::unique_ptr<cpu::Routine> make_routine(const cpu::Program& program) final {

@@ -26,7 +26,8 @@ class Cluster {
         tensors_(runner.tensors()),
         monitor_(runner.monitor()) {
     for (const Step& step : plan_.steps) {
-      kernels_.push_back(step.product ? nullptr : runner.kernels().get(device, step.kernel));
+      kernels_.push_back(step.product || step.program ? nullptr
+                                                      : runner.kernels().get(device, step.kernel));
     }
   }
 
@@ -44,24 +45,37 @@ class Cluster {
       outputs[i] = tensors_.allocate(plan_.outputs[i], device_, memory_[i]);
       *next++ = outputs[i].state().data;
     }
-    if (monitor_.is_watching() && !is_inside_op()) return launch_watched(buffers.data());
+    launch_steps(buffers.data());
+  }
+
+  /// The same, on the caller's buffers.
+  void launch_steps(std::byte* const* buffers) const {
+    if (monitor_.is_watching() && !is_inside_op()) return launch_watched(buffers);
     for (std::size_t i = 0; i < kernels_.size(); ++i)
-      launch(plan_.steps[i], kernels_[i].get(), buffers.data());
+      launch(plan_.steps[i], kernels_[i].get(), buffers);
   }
 
   void describe(PlanSummary& summary) const {
     summary.text +=
         join("cluster on ", device_.name(), ", with ", plan_.scratch_bytes, " bytes of scratch\n");
-    for (const Step& step : plan_.steps)
-      summary.text += join("  ", detail::describe(step, plan_), '\n');
-    summary.kernels += plan_.steps.size();
+    describe_steps(summary, "  ");
     summary.scratch_bytes += plan_.scratch_bytes;
   }
 
+  [[gnu::cold]] void describe_steps(PlanSummary& summary, const std::string& indent) const {
+    for (const Step& step : plan_.steps) {
+      summary.text += join(indent, detail::describe(step, plan_), '\n');
+      if (step.program) step.program->describe(summary, indent + "  ");
+      summary.kernels += step.program ? 0U : 1U;
+    }
+  }
+
  private:
-  /// The steps of an eager composite count as that one op.
+  /// The steps of an eager composite, or of a loop, count as that one op. A real-time run is not
+  /// watched.
   static bool is_inside_op() {
-    return this_thread.span != nullptr && this_thread.span->activity().kind == Activity::Kind::op;
+    return this_thread.solo != nullptr ||
+           (this_thread.span != nullptr && this_thread.span->activity().kind == Activity::Kind::op);
   }
 
   [[gnu::cold, gnu::noinline]] void launch_watched(std::byte* const* buffers) const {
@@ -72,7 +86,17 @@ class Cluster {
     }
   }
 
+  /// On the stack, since a real-time run must not allocate.
+  [[gnu::noinline]] static void run_program(const Step& step, std::byte* const* buffers) {
+    auto* const data =
+        static_cast<std::byte**>(__builtin_alloca(step.addresses.size() * sizeof(std::byte*)));
+    std::byte** next = data;
+    for (const auto [buffer, offset] : step.addresses) *next++ = advance(buffers[buffer], offset);
+    step.program->run(data);
+  }
+
   void launch(const Step& step, CompiledKernel* kernel, std::byte* const* buffers) const {
+    if (step.program) return run_program(step, buffers);
     std::array<std::byte*, max_kernel_parameters> data;  // NOLINT(*-member-init): filled below
     std::byte** next = data.data();
     for (const auto [buffer, offset] : step.addresses) *next++ = advance(buffers[buffer], offset);

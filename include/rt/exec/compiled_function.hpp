@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -11,306 +10,262 @@
 #include <utility>
 #include <vector>
 
-#include <rt/cache/aliasing.hpp>
-#include <rt/cache/signature.hpp>
 #include <rt/core/abstract_function.hpp>
-#include <rt/core/inline_vector.hpp>
-#include <rt/exec/eager_context.hpp>
+#include <rt/exec/function_cache.hpp>
 #include <rt/graph/print.hpp>
-#include <rt/graph/replay.hpp>
 
 namespace rt::detail {
 
-/// The cache behind one jitted function, and the way that a call goes through it.
+/// The way that a call of one jitted function goes: through its cache, to compiled code.
 class CompiledFunction final : public AbstractFunction {
  public:
-  explicit CompiledFunction(EagerContext& eager) : runtime_(eager.runtime()), eager_(eager) {}
+  CompiledFunction(EagerContext& eager, const JitOptions& options)
+      : runtime_(eager.runtime()), eager_(eager), mode_(options.mode), cache_(eager, options) {}
 
   std::shared_ptr<const void> call(const Call& call, TensorList& outputs) override {
     calls_.fetch_add(1, std::memory_order_relaxed);
     if (runtime_->current_trace() != 0) return call_inline(call, outputs);
-    VariableList variables;
-    const std::shared_ptr<const Version> version = find(call, variables);
-    const Function& function = version->function;
-    for (std::size_t slot = variables.size(); slot < function.variables.size(); ++slot) {
-      variables.push_back(&function.variables[slot]);
+    Progress progress;
+    while (true) {
+      const std::shared_ptr<Version> version = cache_.find(call, progress);
+      if (runtime_->current().kind() == AbstractContext::Kind::tape) {
+        return call_on_tape(*version, call, progress, outputs);
+      }
+      run(version, call, progress, outputs);
+      if (!version->function.is_partial) return version->rest_of_result;
+      carry(version->function, outputs, progress);
     }
-    if (runtime_->current().kind() == AbstractContext::Kind::tape) {
-      run_on_tape(*version, call, variables, outputs);
-    } else {
-      run(version, call, variables, outputs);
-    }
-    return version->rest_of_result;
+  }
+
+  [[nodiscard]] Runtime& runtime() const override { return *runtime_; }
+
+  [[gnu::cold]] Traced trace(const Call& call) override {
+    Progress progress;
+    const std::shared_ptr<Version> version = cache_.find(call, progress);
+    return {{version, &version->function},
+            {progress.variables.begin(), progress.variables.end()},
+            version->rest_of_result};
   }
 
   [[gnu::cold]] std::string graph(const Call& call) override {
-    VariableList variables;
-    return to_string(find(call, variables)->function.graph);
+    return to_string(trace(call).function->graph);
   }
 
   [[gnu::cold]] PlanSummary plan(const Call& call) override {
-    VariableList variables;
-    return find(call, variables)->executable.summary();
+    Progress progress;
+    return cache_.find(call, progress)->compile().summary();
   }
 
-  [[nodiscard]] JitStats stats() const override { return {versions_.compilations(), calls_}; }
+  [[nodiscard]] JitStats stats() const override {
+    JitStats stats = cache_.stats();
+    stats.calls = calls_;
+    stats.uncompiled_calls = uncompiled_calls_;
+    return stats;
+  }
 
  private:
-  using VariableList = InlineVector<const Variable*, 8>;
+  using Version = FunctionVersion;
+  using Variables = std::span<const Variable* const>;
 
-  /// The function for one signature.
-  struct Version {
-    Function function;
-    std::shared_ptr<const void> rest_of_result;
-    List<PureGraph::Binding> parameters;
-    std::vector<std::size_t> assigned;
-    Executable executable;
+  /// A function is megamorphic past this many compilations, with fewer calls than this for each.
+  static constexpr std::size_t free_compilations = 10;
+  static constexpr std::size_t calls_that_repay = 50;
 
-    /// The states of the captured tensors and variables.
-    IndexMap captures;
+  struct Progress : FunctionCache::Lookup {
+    List<Tensor> carried;  ///< From earlier stages, by node.
+    List<std::uint64_t> keys;
   };
 
-  struct Aliases {
-    Aliasing variables;
-    Aliasing tensors;
+  class CallTask final : public AsyncQueue::Task {
+   public:
+    CallTask(std::shared_ptr<Version> version, Inputs arguments)
+        : Task(version->name(), arguments), version_(std::move(version)) {}
+
+   private:
+    void compute(Inputs arguments, std::span<Tensor> outputs) override {
+      version_->run(arguments, outputs);
+    }
+
+    std::shared_ptr<Version> version_;
+  };
+
+  struct CompileJob final : WorkQueue::Job {
+    void run() noexcept override {
+      try {
+        version->compile_and_warm(borrowed(arguments));
+      } catch (...) {  // NOLINT(*-empty-catch): its calls go on uncompiled
+      }
+    }
+
+    std::shared_ptr<Version> version;
+    TensorList arguments;
   };
 
   /// Inside another trace, the ops simply become part of that.
   [[gnu::cold]] static std::shared_ptr<const void> call_inline(const Call& call,
                                                                TensorList& outputs) {
-    std::vector<Tensor> tensors;
+    TensorList tensors;
     std::vector<Variable> variables;
     for (const Tensor* tensor : call.tensors) tensors.push_back(*tensor);
-    for (const Call::VariableArgument& argument : call.variables)
-      variables.push_back(*argument.variable);
+    for (const auto [position, variable] : call.variables) variables.push_back(*variable);
     return call.trace(tensors, variables, outputs);
-  }
-
-  /// Also lists the distinct variables that the version takes as arguments.
-  ///
-  /// Arguments are traced through stand-ins, so that a version serves any with the same specs. That
-  /// fails for a variable that the function also captures, and for a watched tensor that is another
-  /// argument or a capture too. Such a call gets a version of its own, traced with the same
-  /// sharing.
-  std::shared_ptr<const Version> find(const Call& call, VariableList& variables) {
-    InlineVector<const void*, 4> states;
-    for (const Call::VariableArgument& argument : call.variables)
-      states.push_back(&argument.variable->state());
-    Aliases aliases;
-    if (!states.empty()) aliases.variables = {states, {}};
-    std::shared_ptr<const Version> general = find(call, aliases, variables);
-    if (!states.empty()) aliases.variables = {states, general->captures};
-    if (general->function.watches_inputs) {
-      states = {};
-      for (const Tensor* tensor : call.tensors) states.push_back(&tensor->state());
-      aliases.tensors = {states, general->captures};
-    }
-    if (!aliases.variables.has_captured() && !aliases.tensors.has_any()) return general;
-    variables = {};
-    return find(call, aliases, variables);
-  }
-
-  std::shared_ptr<const Version> find(const Call& call, const Aliases& aliases,
-                                      VariableList& variables) {
-    Signature signature;
-    const auto [request, placement] = eager_.settings();
-    signature.add_address(request.device);
-    signature.add_address(placement.choose);
-    signature.add_address(placement.may_copy);
-    signature.add(call.constants.size() << 32 | call.tensors.size() << 1 |
-                  (placement.warns ? 1 : 0));
-    for (const std::uint64_t word : call.constants) signature.add(word);
-    for (std::size_t i = 0; i < call.tensors.size(); ++i) {
-      const TensorState& state = call.tensors[i]->state();
-      check_usable("jit", state, *runtime_, 0);
-      signature.add_tensor(state.spec, state.device, aliases.tensors.first(i));
-      if (aliases.tensors.first(i) == Aliasing::captured) signature.add_address(&state);
-    }
-    for (std::size_t i = 0; i < call.variables.size(); ++i) {
-      const auto [position, variable] = call.variables[i];
-      const VariableState& state = variable->state();
-      check_usable(state, *runtime_, 0);
-      signature.add_variable(position, state.spec, state.device, aliases.variables.first(i));
-      if (aliases.variables.first(i) == Aliasing::captured) signature.add_address(&state);
-      if (aliases.variables.first(i) == i) variables.push_back(variable);
-    }
-    return std::static_pointer_cast<const Version>(
-        versions_.get(signature, [&] { return compile(call, aliases); }));
-  }
-
-  static std::vector<Tensor> tensor_stand_ins(const Call& call, const Aliasing& aliasing,
-                                              GraphContext& context) {
-    std::vector<Tensor> tensors;
-    for (const Tensor* tensor : call.tensors) {
-      const std::size_t first = aliasing.first(tensors.size());
-      tensors.push_back(context.parameter(tensor->spec(), &tensor->device()));
-      tensors.back() = first == Aliasing::captured ? *tensor : tensors[first];
-      // The signature has its address, which the capture keeps from being reused.
-      if (first == Aliasing::captured) context.note_watched(*tensor);
-    }
-    return tensors;
-  }
-
-  static std::vector<Variable> variable_stand_ins(const Call& call, const Aliasing& aliasing,
-                                                  GraphContext& context) {
-    std::vector<Variable> variables;
-    for (const Call::VariableArgument& argument : call.variables) {
-      const std::size_t first = aliasing.first(variables.size());
-      if (first == variables.size()) {
-        variables.push_back(context.variable_parameter(argument.variable->state()));
-      } else {
-        variables.push_back(first == Aliasing::captured ? *argument.variable : variables[first]);
-      }
-    }
-    return variables;
-  }
-
-  static IndexMap captures_of(const Function& function) {
-    IndexMap states;
-    for (const Tensor& tensor : function.captures) states.set(&tensor.state(), 0);
-    for (const Variable& variable : function.variables) states.set(&variable.state(), 0);
-    return states;
-  }
-
-  [[gnu::noinline]] std::shared_ptr<void> compile(const Call& call, const Aliases& aliases) {
-    const Span span(eager_.engine().monitor, {Activity::Kind::compilation, "jit"});
-    GraphContext context(*runtime_);
-    const std::vector<Tensor> tensors = tensor_stand_ins(call, aliases.tensors, context);
-    const std::vector<Variable> variables = variable_stand_ins(call, aliases.variables, context);
-    TensorList outputs;
-    std::shared_ptr<const void> rest_of_result = call.trace(tensors, variables, outputs);
-    Function function = std::move(context).finish(outputs);
-
-    PureGraph pure = Simplifier::run(function.graph, &function);
-    List<Strides> strides;
-    for (const Node& node : pure.graph.nodes) {
-      if (node.op() != Op::parameter) continue;
-      const auto [kind, index] = pure.parameters[node.payload];
-      strides.push_back(kind == Op::capture ? function.captures[index].state().strides
-                                            : dense_strides(node.spec.shape));
-    }
-    IndexMap captures = captures_of(function);
-    return std::make_shared<Version>(Version{std::move(function),
-                                             std::move(rest_of_result),
-                                             std::move(pure.parameters),
-                                             std::move(pure.assigned),
-                                             {pure.graph, strides, eager_.engine()},
-                                             std::move(captures)});
-  }
-
-  class CallTask final : public AsyncQueue::Task {
-   public:
-    CallTask(EagerContext& eager, std::shared_ptr<const Version> version, Inputs arguments)
-        : Task("jit", arguments), eager_(eager), version_(std::move(version)) {}
-
-   private:
-    void compute(Inputs arguments, std::span<Tensor> outputs) override {
-      launch(eager_, *version_, arguments, outputs);
-    }
-
-    EagerContext& eager_;
-    std::shared_ptr<const Version> version_;
-  };
-
-  void run(const std::shared_ptr<const Version>& shared, const Call& call,
-           const VariableList& variables, TensorList& outputs) {
-    const Version& version = *shared;
-    const Function& function = version.function;
-    const std::size_t count = version.parameters.size();
-    TensorList held(count);
-    if (!variables.empty()) {
-      const std::scoped_lock lock(eager_.variables_mutex());
-      for (std::size_t i = 0; i < count; ++i) {
-        const auto [kind, index] = version.parameters[i];
-        if (kind == Op::read_variable) held[i] = variables[index]->state().value;
-      }
-    }
-    const std::uint64_t draws = function.draws > 0 ? eager_.random().reserve(function.draws) : 0;
-    InlineVector<const Tensor*, 8> arguments(count);
-    for (std::size_t i = 0; i < count; ++i) {
-      const auto [kind, index] = version.parameters[i];
-      arguments[i] = &held[i];
-      if (kind == Op::capture) arguments[i] = &function.captures[index];
-      if (kind == Op::parameter) arguments[i] = call.tensors[index];
-      if (kind == Op::random_key) {
-        held[i] = runtime_->literal(uint64, RandomSequence::key(draws, index));
-      }
-    }
-
-    const std::size_t returned = function.graph.outputs.size();
-    outputs = TensorList(returned + version.assigned.size());
-    if (eager_.queues_ops()) return enqueue(shared, arguments, variables, outputs);
-    launch(eager_, version, arguments, outputs);
-    if (!version.assigned.empty()) commit(version, variables, std::span(outputs).subspan(returned));
-  }
-
-  /// The executable takes a capture as it lay at the trace, and all else dense.
-  static void launch(EagerContext& eager, const Version& version, Inputs arguments,
-                     std::span<Tensor> outputs) {
-    const Span span(eager.engine().monitor, {Activity::Kind::call, "jit"});
-    eager.with_room([&] {
-      if (std::ranges::all_of(arguments, [](const Tensor* each) { return each->state().dense; })) {
-        return version.executable.run(arguments, outputs);
-      }
-      TensorList held(arguments.size());
-      InlineVector<const Tensor*, 8> ready;
-      for (const Tensor* argument : arguments) {
-        const std::size_t i = ready.size();
-        const bool is_as_traced =
-            version.parameters[i].kind == Op::capture && argument->state().promise == nullptr;
-        if (!is_as_traced) argument = &(held[i] = eager.engine().runner.dense(resolved(*argument)));
-        ready.push_back(argument);
-      }
-      version.executable.run(ready, outputs);
-    });
-  }
-
-  /// The variables get pending values, which turn out to be the old ones if the call fails.
-  [[gnu::noinline]] void enqueue(const std::shared_ptr<const Version>& version, Inputs arguments,
-                                 const VariableList& variables, std::span<Tensor> outputs) {
-    auto task = std::make_unique<CallTask>(eager_, version, arguments);
-    version->executable.promise(outputs);
-    const std::scoped_lock lock(eager_.variables_mutex());
-    for (const std::size_t slot : version->assigned) {
-      task->fallbacks.push_back(variables[slot]->state().value);
-    }
-    eager_.queue().submit(std::move(task), outputs);
-    swap_values(*version, variables, outputs.last(version->assigned.size()));
-  }
-
-  /// Gives each assigned variable its new value, once nothing can fail any more.
-  void commit(const Version& version, const VariableList& variables, std::span<Tensor> values) {
-    const std::scoped_lock lock(eager_.variables_mutex());
-    swap_values(version, variables, values);
-  }
-
-  static void swap_values(const Version& version, const VariableList& variables,
-                          std::span<Tensor> values) {
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      std::swap(variables[version.assigned[i]]->state().value, values[i]);
-    }
   }
 
   /// A tape must see each op, so the traced ones run eagerly. A failure undoes their assignments,
   /// and so has to be waited for.
-  [[gnu::cold]] void run_on_tape(const Version& version, const Call& call,
-                                 const VariableList& variables, TensorList& outputs) {
-    const Scope mode(*runtime_, {.execution = version.assigned.empty() ? Execution::inherited
-                                                                       : Execution::sync});
+  [[gnu::cold]] std::shared_ptr<const void> call_on_tape(const Version& version, const Call& call,
+                                                         const Progress& progress,
+                                                         TensorList& outputs) {
+    const Function& function = version.function;
+    if (function.is_partial || !function.uninitialized.empty()) return call_inline(call, outputs);
+    const Scope mode(*runtime_, {.execution = version.assigned().empty() ? Execution::inherited
+                                                                         : Execution::sync});
     TensorList before;
-    for (const std::size_t slot : version.assigned) before.push_back(eager_.read(*variables[slot]));
+    for (const std::size_t slot : version.assigned()) {
+      before.push_back(eager_.read(*progress.variables[slot]));
+    }
     try {
-      replay(version.function, runtime_->current(), call.tensors, variables, outputs);
+      outputs = Replayer(*runtime_, call.tensors, function.captures, progress.variables)
+                    .run(function.graph);
     } catch (...) {
-      commit(version, variables, before);
+      commit(version, progress.variables, before);
       throw;
+    }
+    return version.rest_of_result;
+  }
+
+  void run(const std::shared_ptr<Version>& version, const Call& call, Progress& progress,
+           TensorList& outputs) {
+    TensorList held(version->parameters().size());
+    const InlineVector<const Tensor*, 8> arguments = bind(*version, call, progress, held);
+    const bool is_queued = eager_.queues_ops();
+    if (!version->is_compiled()) consider_compiling(version, arguments, is_queued);
+
+    const std::size_t returned = version->function.graph.outputs.size();
+    outputs = TensorList(returned + version->assigned().size());
+    if (is_queued) return enqueue(version, arguments, progress.variables, outputs);
+    version->run(arguments, outputs);
+    if (version->assigned().empty()) return;
+    commit(*version, progress.variables, std::span(outputs).subspan(returned));
+  }
+
+  /// The value of each parameter. `held` keeps those that nothing else does.
+  InlineVector<const Tensor*, 8> bind(const Version& version, const Call& call, Progress& progress,
+                                      TensorList& held) {
+    const std::span<const Binding> parameters = version.parameters();
+    if (!progress.variables.empty()) {
+      const std::scoped_lock lock(eager_.variables_mutex());
+      for (std::size_t i = 0; i < parameters.size(); ++i) {
+        const auto [kind, index] = parameters[i];
+        if (kind == Op::read_variable) held[i] = progress.variables[index]->state().value;
+      }
+    }
+    while (progress.keys.size() < version.function.draws) {
+      progress.keys.push_back(eager_.random().next());
+    }
+    InlineVector<const Tensor*, 8> arguments(parameters.size());
+    std::size_t carried = 0;
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      const auto [kind, index] = parameters[i];
+      arguments[i] = kind == Op::parameter ? call.tensors[index] : &held[i];
+      if (kind == Op::capture) arguments[i] = &version.function.captures[index];
+      if (kind == Op::random_key) held[i] = runtime_->literal(uint64, progress.keys[index]);
+      if (kind == Op::carried) held[i] = carried_value(progress, index, version, carried++);
+    }
+    return arguments;
+  }
+
+  [[gnu::noinline]] static Tensor carried_value(const Progress& progress, std::size_t node,
+                                                const Version& version, std::size_t position) {
+    if (node < progress.carried.size() && progress.carried[node].has_value() &&
+        progress.carried[node].spec() == version.carried_specs[position]) {
+      return progress.carried[node];
+    }
+    fail(Code::failed_precondition, version.name(),
+         ": a function with a size that depends on data is traced again for each such size, and "
+         "this one did not issue the same ops each time");
+  }
+
+  /// Takes the outputs of a stage that is not the last.
+  [[gnu::noinline]] static void carry(const Function& stage, TensorList& outputs,
+                                      Progress& progress) {
+    progress.sizes.push_back(outputs[0].item<std::int64_t>());
+    while (progress.carried.size() < stage.graph.nodes.size()) progress.carried.emplace_back();
+    for (std::size_t i = 1; i < outputs.size(); ++i) {
+      progress.carried[stage.graph.outputs[i]] = std::move(outputs[i]);
+    }
+  }
+
+  /// A queued call needs the specs that only compiled code has; its kernels are still generated on
+  /// the queue.
+  [[gnu::noinline]] void consider_compiling(const std::shared_ptr<Version>& version,
+                                            Inputs arguments, bool is_queued) {
+    const std::size_t requests = ++version->requests;
+    const std::size_t compilations = cache_.compilations();
+    const bool is_first_call = calls_ == 1;
+    const bool is_megamorphic =
+        compilations > free_compilations && calls_ < calls_that_repay * compilations;
+    const std::size_t usual = mode_ == Compilation::lazy && !is_first_call ? 2 : 1;
+    const bool is_due = requests >= (is_megamorphic ? calls_that_repay : usual);
+    if (mode_ == Compilation::strict || is_queued || (mode_ == Compilation::lazy && is_due)) {
+      version->compile();
+      return;
+    }
+    ++uncompiled_calls_;
+    WorkQueue& background = eager_.background();
+    if (mode_ != Compilation::background || !is_due || background.is_full() ||
+        version->is_queued.exchange(true)) {
+      return;
+    }
+    auto job = std::make_unique<CompileJob>();
+    job->version = version;
+    for (const Tensor* argument : arguments) job->arguments.push_back(*argument);
+    background.post(std::move(job));
+  }
+
+  /// The variables get pending values, which turn out to be the old ones if the call fails.
+  [[gnu::noinline]] void enqueue(const std::shared_ptr<Version>& version, Inputs arguments,
+                                 Variables variables, std::span<Tensor> outputs) {
+    auto task = std::make_unique<CallTask>(version, arguments);
+    version->compile().promise(outputs);
+    const std::span<Tensor> values = outputs.last(version->assigned().size());
+    const std::scoped_lock lock(eager_.variables_mutex());
+    check_values(*version, variables, values);
+    for (const std::size_t slot : version->assigned()) {
+      task->fallbacks.push_back(variables[slot]->state().value);
+    }
+    eager_.queue().submit(std::move(task), outputs);
+    swap_values(*version, variables, values);
+  }
+
+  /// Gives each assigned variable its new value, once nothing can fail any more.
+  void commit(const Version& version, Variables variables, std::span<Tensor> values) {
+    const std::scoped_lock lock(eager_.variables_mutex());
+    check_values(version, variables, values);
+    swap_values(version, variables, values);
+  }
+
+  /// Another thread may have given a variable its first value meanwhile.
+  static void check_values(const Version& version, Variables variables,
+                           std::span<const Tensor> values) {
+    if (version.function.uninitialized.empty()) return;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      variables[version.assigned()[i]]->state().check_replacement(values[i]);
+    }
+  }
+
+  static void swap_values(const Version& version, Variables variables, std::span<Tensor> values) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      variables[version.assigned()[i]]->state().swap(values[i]);
     }
   }
 
   RuntimeRef runtime_;  // First, so that the kernels go before their devices.
   EagerContext& eager_;
-  SignatureCache versions_;
+  Compilation mode_;
+  FunctionCache cache_;
   std::atomic<std::size_t> calls_ = 0;
+  std::atomic<std::size_t> uncompiled_calls_ = 0;
 };
 
 }  // namespace rt::detail

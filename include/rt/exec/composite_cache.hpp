@@ -24,7 +24,7 @@ class CompositeCache {
     ThreadCache::Claim claim(recent_);
     const Compiled& compiled = find(operation, inputs, device, claim);
     InlineVector<const Tensor*, 4> arguments;
-    for (const PureGraph::Binding& binding : compiled.parameters) {
+    for (const Binding& binding : compiled.parameters) {
       arguments.push_back(inputs[binding.index]);
     }
     compiled.executable.run(arguments, outputs);
@@ -45,7 +45,7 @@ class CompositeCache {
  private:
   struct Compiled {
     Signature signature;
-    List<PureGraph::Binding> parameters;
+    List<Binding> parameters;
     Executable executable;
   };
 
@@ -74,10 +74,10 @@ class CompositeCache {
                                                   const Operation& operation, Inputs inputs,
                                                   const Target& device) {
     const Span span(engine_.monitor, {Activity::Kind::compilation, operation.name(), &device});
-    const PureGraph pure =
-        Simplifier::run(GraphContext::decompose(runtime_, operation, inputs, device));
+    const Graph body = GraphContext::decompose(runtime_, operation, inputs, device);
+    const PureGraph pure = Simplifier::run(body, body.outputs);
     List<Strides> strides;
-    for (const PureGraph::Binding& binding : pure.parameters) {
+    for (const Binding& binding : pure.parameters) {
       strides.push_back(inputs[binding.index]->state().strides);
     }
     return std::make_shared<Compiled>(

@@ -12,12 +12,12 @@
 
 #include <rt/core/context.hpp>
 #include <rt/core/inline_vector.hpp>
+#include <rt/core/random_sequence.hpp>
 #include <rt/exec/async_queue.hpp>
 #include <rt/exec/composite_cache.hpp>
 #include <rt/exec/custom_runner.hpp>
 #include <rt/exec/engine.hpp>
 #include <rt/exec/placer.hpp>
-#include <rt/exec/random_sequence.hpp>
 
 namespace rt::detail {
 
@@ -42,6 +42,7 @@ class EagerContext final : public AbstractContext {
 
   Tensor read(const Variable& variable) override {
     check_usable(variable.state(), runtime(), 0);
+    if (!variable.state().is_initialized()) refuse_uninitialized();
     const std::scoped_lock lock(variables_mutex_);
     return engine_.tensors.alias(variable.state().value);
   }
@@ -50,8 +51,12 @@ class EagerContext final : public AbstractContext {
     check_usable(variable.state(), runtime(), 0);
     check_usable("assign", value.state(), runtime(), 0);
     const std::array inputs{&value};
-    const Target& device =
-        placer_.place({.op = Op::assign_variable, .device = &variable.device()}, inputs);
+    VariableState& state = variable.state();
+    const bool is_initialized = state.is_initialized();
+    if (is_initialized) check_assignable(state.spec, value);
+    const Target& device = placer_.place(
+        {.op = Op::assign_variable, .device = is_initialized ? state.device : &value.device()},
+        inputs);
     const Operation move{.op = value.is_literal() ? Op::copy : Op::transfer};
     Tensor replacement;
     std::unique_lock lock(variables_mutex_, std::defer_lock);
@@ -59,13 +64,15 @@ class EagerContext final : public AbstractContext {
       auto task = std::make_unique<OpTask>(*this, move, inputs, value.spec(), device);
       replacement = engine_.tensors.pending(value.spec(), &device);
       lock.lock();
-      task->fallbacks.push_back(variable.state().value);
+      state.check_replacement(replacement);
+      task->fallbacks.push_back(state.value);
       queue_.submit(std::move(task), {&replacement, 1});
     } else {
       with_room([&] { run(move, inputs, value.spec(), device, {&replacement, 1}); });
       lock.lock();
+      state.check_replacement(replacement);
     }
-    std::swap(variable.state().value, replacement);
+    state.swap(replacement);
     lock.unlock();
   }
 
@@ -112,12 +119,22 @@ class EagerContext final : public AbstractContext {
   /// Guards the value of every variable, so that a compiled call reads, and later replaces, all of
   /// its variables at one moment.
   std::mutex& variables_mutex() { return variables_mutex_; }
-  RandomSequence& random() { return random_; }
+  RandomSequence& context_random() { return random_; }
+  /// The context's, unless the thread is inside a branch or a loop.
+  RandomSequence& random() {
+    const Frame* frame = find_frame(this_thread.top, runtime(), [](const Frame& candidate) {
+      return candidate.random != nullptr;
+    });
+    return frame != nullptr ? *frame->random : random_;
+  }
+  /// For compilations that nobody waits for.
+  WorkQueue& background() { return background_; }
   Engine& engine() { return engine_; }
   AsyncQueue& queue() { return queue_; }
   [[nodiscard]] Placer::Settings settings() const { return placer_.settings(); }
 
  private:
+  static constexpr std::size_t most_background_jobs = 10;
   static constexpr std::size_t most_fed_bytes = std::size_t{256} << 20;
 
   class OpTask final : public AsyncQueue::Task {
@@ -181,9 +198,13 @@ class EagerContext final : public AbstractContext {
     check_arity(operation, inputs.size(), outputs.size());
     for (const Tensor* input : inputs) check_usable(operation.name(), input->state(), runtime(), 0);
     const Op op = operation.op;
+    if (op == Op::control) {
+      const Scope beneath_tapes(runtime(), {.context = this});
+      return Control::of(operation).interpret(inputs, outputs, {});
+    }
     const Spec spec = op == Op::composite ? Spec{} : result_spec(operation, inputs);
     if (op == Op::random_key) {
-      outputs[0] = engine_.tensors.literal(uint64, RandomSequence::key(random_.reserve(1), 0));
+      outputs[0] = engine_.tensors.literal(uint64, random().next());
     } else if (is_view(op)) {
       const bool is_variable = inputs[0]->state().is_variable;
       outputs[0] = view(operation, *inputs[0], spec);
@@ -273,6 +294,7 @@ class EagerContext final : public AbstractContext {
   CompositeCache composites_;
   std::atomic<std::size_t> fed_bytes_ = 0;
   AsyncQueue queue_;
+  WorkQueue background_{most_background_jobs};
 };
 
 }  // namespace rt::detail

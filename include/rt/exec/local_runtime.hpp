@@ -12,6 +12,7 @@
 #include <rt/autodiff/tape_context.hpp>
 #include <rt/core/runtime.hpp>
 #include <rt/core/thread_state.hpp>
+#include <rt/exec/compiled_body.hpp>
 #include <rt/exec/compiled_function.hpp>
 #include <rt/exec/device_set.hpp>
 #include <rt/exec/eager_context.hpp>
@@ -35,7 +36,8 @@ class LocalRuntime final : public Runtime {
 
   /// The end of the Context. Its handles go on working, with no thread for async ops.
   [[gnu::cold]] void shut_down() noexcept {
-    if (eager_.queue().is_forked()) return;
+    if (eager_.queue().is_forked() || eager_.background().is_forked()) return;
+    eager_.background().close();
     eager_.queue().close(monitor_);
     library_.close();
     eager_.clear_caches();
@@ -67,10 +69,18 @@ class LocalRuntime final : public Runtime {
     const Frame* frame = beneath_tapes();
     return frame != nullptr ? frame->trace : 0;
   }
-  void note_watched(const Tensor& tensor) override {
-    if (current_trace() == 0) return;
+  [[nodiscard]] GraphContext* current_graph() const noexcept override {
     // NOLINTNEXTLINE(*-static-cast-downcast): only a graph context has a trace
-    static_cast<GraphContext*>(beneath_tapes()->context)->note_watched(tensor);
+    return current_trace() != 0 ? static_cast<GraphContext*>(beneath_tapes()->context) : nullptr;
+  }
+  bool is_assigned_in_trace(const Variable& variable) override {
+    return current_trace() != 0 && current_graph()->is_initialized(variable);
+  }
+  std::int64_t size_from(std::string_view op, const Tensor& size) override {
+    return current_trace() != 0 ? current_graph()->size_from(op, size) : size.item<std::int64_t>();
+  }
+  void note_watched(const Tensor& tensor) override {
+    if (current_trace() != 0) current_graph()->note_watched(tensor);
   }
   std::uint64_t next_trace() noexcept override { return ++traces_; }
 
@@ -107,7 +117,7 @@ class LocalRuntime final : public Runtime {
     if (current_trace() != 0) {
       fail(Code::failed_precondition, "seed: would act only while tracing; call it outside jit");
     }
-    eager_.random().restart(value);
+    eager_.context_random().restart(value);
   }
 
   Tensor upload(const void* elements, const Spec& spec, AllocatorAttributes memory) override {
@@ -140,8 +150,13 @@ class LocalRuntime final : public Runtime {
   std::unique_ptr<AbstractTape> make_tape(bool is_persistent) override {
     return std::make_unique<TapeContext>(*this, is_persistent);
   }
-  std::unique_ptr<AbstractFunction> make_function() override {
-    return std::make_unique<CompiledFunction>(eager_);
+  std::unique_ptr<AbstractFunction> make_function(const JitOptions& options) override {
+    return std::make_unique<CompiledFunction>(eager_, options);
+  }
+  std::shared_ptr<const CompiledBody> compile_body(const Function& function,
+                                                   std::span<const bool> needed,
+                                                   const Site& site) override {
+    return std::make_shared<DeviceBody>(function, needed, site, engine_);
   }
   FunctionLibrary& library() override { return library_; }
 

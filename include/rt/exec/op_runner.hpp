@@ -40,23 +40,23 @@ class OpRunner {
   Tensor run(const Operation& operation, Inputs inputs, const Spec& spec, const Target& device) {
     Tensor result = tensors_.allocate(spec, device);
     if (result.size() == 0) return result;
-    std::array<Argument, Piece::capacity> arguments;
-    std::array<std::byte*, Piece::capacity> buffers{};
+    InlineVector<Argument, 3> arguments(inputs.size());
+    InlineVector<std::byte*, 8> buffers(inputs.size() + 1);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      arguments.at(i) = {inputs[i]->dtype(), layout_of(*inputs[i]), inputs[i]->is_literal()};
-      buffers.at(i) = inputs[i]->state().data;
+      arguments[i] = {inputs[i]->dtype(), layout_of(*inputs[i]), inputs[i]->is_literal()};
+      buffers[i] = inputs[i]->state().data;
     }
-    buffers.at(inputs.size()) = result.state().data;
+    buffers.back() = result.state().data;
     if (operation.op == Op::matmul) {
       device.matmul(describe_matmul(arguments[0].layout, arguments[1].layout, spec), buffers[0],
                     buffers[1], buffers[2]);
       return result;
     }
-    lower(operation, {arguments.data(), inputs.size()}, spec, [&](const Piece& piece) {
+    lower(operation, arguments, spec, [&](const Piece& piece) {
       std::array<std::byte*, Piece::capacity> data{};
       for (std::size_t i = 0; i < piece.parameters; ++i) {
         const std::size_t argument = piece.arguments.at(i);
-        if (argument != Piece::counter) data.at(i) = buffers.at(argument) + piece.offsets.at(i);
+        if (argument != Piece::counter) data.at(i) = buffers[argument] + piece.offsets.at(i);
       }
       kernels_.launch(device, piece.kernel,
                       {piece.sizes,

@@ -83,7 +83,8 @@ class Placer {
   };
 
   static bool runs_anywhere(const Operation& operation) {
-    return operation.composite == nullptr || operation.composite->decompose != nullptr;
+    return operation.composite == nullptr || operation.composite->decompose != nullptr ||
+           operation.composite->kernels.empty();
   }
 
   static bool runs_on(const Operation& operation, const AbstractDevice& device) {

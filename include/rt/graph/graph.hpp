@@ -10,6 +10,7 @@
 #include <rt/core/primitive.hpp>
 #include <rt/core/tensor.hpp>
 #include <rt/core/variable.hpp>
+#include <rt/graph/control.hpp>
 
 namespace rt::detail {
 
@@ -18,8 +19,9 @@ using NodeId = std::uint32_t;
 
 struct Graph;
 
-/// One op. A decomposed composite is followed by a `result` node for each output but the first. One
-/// that runs its own kernel has no value itself, and a `result` node for every output.
+/// One op. A decomposed composite is followed by a `result` node for each output but the first. A
+/// control op, or a composite that runs its own kernel, has no value itself, and a `result` node
+/// for every output.
 struct Node {
   /// Its `device` is where the value lives: null for a number, or a view of one.
   Operation operation;
@@ -29,6 +31,8 @@ struct Node {
   std::uint64_t payload = 0;
   /// The decomposition of a composite that has no kernel for its device.
   std::shared_ptr<const Graph> body{};
+  /// Owns the descriptor of a control op.
+  std::shared_ptr<const Control> control{};
   /// Whether a scope, a variable or the op itself chose the device.
   bool is_requested = false;
 
@@ -39,9 +43,9 @@ struct Node {
 /// Nodes in program order, so each comes after its inputs.
 struct Graph {
   std::vector<Node> nodes;
-  std::vector<NodeId> outputs;
+  List<NodeId> outputs;
 
-  NodeId add(Node node) {
+  [[gnu::noinline]] NodeId add(Node node) {
     nodes.push_back(std::move(node));
     return static_cast<NodeId>(nodes.size() - 1);
   }
@@ -52,18 +56,20 @@ struct Graph {
 /// A graph as it was traced, with what it refers to.
 struct Function {
   Graph graph;
-  std::vector<Tensor> captures;
-  /// First the stand-ins for its variable arguments. Of the rest, those made during the trace are
-  /// local to a call, and the others are captured.
+  /// In the body of a control op these are empty, and the op's inputs take their place.
+  List<Tensor> captures;
+  /// First the stand-ins for its variable arguments, and then those that it captures. A variable
+  /// that was made during the trace is just a name for values, and is not among them.
   std::vector<Variable> variables;
   std::size_t variable_arguments = 0;
+  /// The variables that had no value when the trace met them.
+  List<std::size_t> uninitialized;
   std::size_t draws = 0;
   /// Whether a tape watched a tensor argument or a capture, and so can tell if two are one handle.
   bool watches_inputs = false;
-
-  [[nodiscard]] bool is_local(std::size_t variable) const {
-    return variable >= variable_arguments && variables[variable].state().trace != 0;
-  }
+  /// Whether the trace stopped at a size that depends on data. Its outputs are then that size, and
+  /// the values that the rest of the function may use.
+  bool is_partial = false;
 };
 
 }  // namespace rt::detail

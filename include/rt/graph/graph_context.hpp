@@ -14,6 +14,8 @@
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/shape_rules.hpp>
 #include <rt/graph/graph.hpp>
+#include <rt/graph/replay.hpp>
+#include <rt/graph/stages.hpp>
 
 namespace rt::detail {
 
@@ -21,10 +23,20 @@ namespace rt::detail {
 /// placed just as eager ones are, so errors are thrown from the same line.
 class GraphContext final : public AbstractContext {
  public:
-  explicit GraphContext(Runtime& owner, DeviceRequest request = {})
+  struct Settings {
+    DeviceRequest request{};
+    /// Whether it may capture the tensors and variables of the traces around it.
+    bool is_nested = false;
+    /// If set, the function may have sizes that depend on its data.
+    Stages* stages = nullptr;
+  };
+
+  GraphContext(Runtime& owner, const Settings& settings)
       : AbstractContext(owner),
+        settings_(settings),
+        outer_(settings.is_nested ? owner.current_graph() : nullptr),
         trace_(owner.next_trace()),
-        scope_(owner, {.context = this, .request = request, .trace = trace_}) {}
+        scope_(owner, {.context = this, .request = settings.request, .trace = trace_}) {}
 
   [[nodiscard]] Kind kind() const override { return Kind::graph; }
 
@@ -33,12 +45,13 @@ class GraphContext final : public AbstractContext {
     return add({{.op = Op::parameter, .device = device}, spec, {}, parameters_++});
   }
 
-  /// A stand-in for the next variable argument. These come before any other use of a variable.
-  Variable variable_parameter(const VariableState& like) {
-    const std::size_t slot = function_.variable_arguments++;
-    const Variable stand_in(add_read(like, slot));
-    known_.set(&stand_in.state(), static_cast<NodeId>(slot));
-    function_.variables.push_back(stand_in);
+  /// A stand-in for the next variable argument, which has a value if it has a device. These come
+  /// before any other use of a variable.
+  Variable variable_parameter(const Spec& spec, const AbstractDevice* device) {
+    const Variable stand_in(*this);
+    if (device != nullptr) stand_in.state().describe(spec, *device);
+    ++function_.variable_arguments;
+    add_variable(stand_in, true);
     return stand_in;
   }
 
@@ -49,41 +62,55 @@ class GraphContext final : public AbstractContext {
     if (source == Op::parameter || source == Op::capture) function_.watches_inputs = true;
   }
 
-  Function finish(std::span<const Tensor> outputs) && {
+  /// See `Runtime::size_from`.
+  std::int64_t size_from(std::string_view op, const Tensor& size) {
+    if (settings_.stages == nullptr) {
+      fail(
+          Code::failed_precondition, op,
+          ": its shape depends on data, which cannot be inside a branch, a loop, vmap, a composite "
+          "or a Trace; give it a size, or use where");
+    }
+    return settings_.stages->size(graph(), node_of(op, size), latest_);
+  }
+
+  /// Whether a variable has a value at this point of the trace.
+  bool is_initialized(const Variable& variable) { return value_of(use_of(variable)) != nullptr; }
+
+  [[gnu::noinline]] Function finish(std::span<const Tensor> outputs) && {
     for (const Tensor& output : outputs) {
       if (output.is_literal()) fail(Code::invalid_argument, "a function returned a bare number");
       function_.graph.outputs.push_back(node_of("jit", output));
     }
-    for (std::size_t slot = 0; slot < function_.variables.size(); ++slot) {
-      if (!function_.is_local(slot) || !function_.variables[slot].is_shared()) continue;
-      fail(Code::failed_precondition, "jit: the variable ", function_.variables[slot].state().spec,
+    for (std::size_t use = 0; use < variables_.size(); ++use) {
+      if (uses_[use].slot != local || !variables_[use].is_shared()) continue;
+      fail(Code::failed_precondition, "jit: the variable ", variables_[use].state().spec,
            " was made inside the function and outlives it, so each call would start it afresh; "
            "make it before the call");
     }
     scope_.end();
+    if (settings_.stages != nullptr) settings_.stages->trim(function_);
     return std::move(function_);
   }
 
-  // NOLINTBEGIN(*-no-recursion): only as deep as composites nest
+  // NOLINTBEGIN(*-no-recursion): only as deep as composites and traces nest
 
   /// The decomposition of a composite that runs on `device`, for inputs like these.
   static Graph decompose(Runtime& owner, const Operation& operation, Inputs inputs,
                          const AbstractDevice& device) {
-    GraphContext context(owner, {&device, DeviceRequest::composite});
-    std::vector<Tensor> parameters;
-    List<const Tensor*> borrowed;
-    parameters.reserve(inputs.size());
+    GraphContext context(owner, {{&device, DeviceRequest::composite}});
+    TensorList parameters;
     for (const Tensor* input : inputs) {
       parameters.push_back(
           context.parameter(input->spec(), input->is_literal() ? nullptr : &device));
-      borrowed.push_back(&parameters.back());
     }
-    std::vector<Tensor> outputs(operation.composite->outputs);
-    operation.composite->decompose(operation, borrowed, outputs);
+    TensorList outputs(operation.composite->outputs);
+    operation.composite->decompose(operation, borrowed(parameters), outputs);
     Function body = std::move(context).finish(outputs);
     if (!body.captures.empty() || !body.variables.empty() || body.draws != 0) {
-      fail(Code::invalid_argument, operation.name(),
-           ": a composite may use only its inputs; pass it the tensors that it needs");
+      fail(
+          Code::invalid_argument, operation.name(),
+          ": a composite may use only its inputs, and no control flow; pass it the tensors that it "
+          "needs, or use rt::custom_gradient");
     }
     return std::move(body.graph);
   }
@@ -92,6 +119,7 @@ class GraphContext final : public AbstractContext {
     check_arity(operation, inputs.size(), outputs.size());
     Node node{operation, {}};
     for (const Tensor* input : inputs) node.inputs.push_back(node_of(operation.name(), *input));
+    if (node.op() == Op::control) return add_control(std::move(node), inputs, outputs);
     if (node.op() != Op::composite) node.spec = result_spec(operation, inputs);
 
     if (node.op() == Op::random_key) {
@@ -115,19 +143,44 @@ class GraphContext final : public AbstractContext {
   }
 
   Tensor read(const Variable& variable) override {
-    return add_read(variable.state(), slot_of(variable));
+    const std::size_t use = use_of(variable);
+    const Use* value = value_of(use);
+    if (value == nullptr) refuse_uninitialized();
+    const Operation source{.op = Op::read_variable, .device = value->device};
+    if (uses_[use].slot != local) return add({source, value->spec, {}, uses_[use].slot});
+    return handle(
+        add_unary({.op = Op::stop_gradient, .device = value->device}, value->spec, latest_[use]));
   }
 
   void assign(const Variable& variable, const Tensor& value) override {
-    const std::size_t slot = slot_of(variable);
-    const Operation operation{.op = Op::assign_variable, .device = &variable.device()};
-    Node node{operation, value.spec(), {}, slot};
+    const std::size_t use = use_of(variable);
+    if (value_of(use) == nullptr) {
+      uses_[use].spec = value.spec();
+      uses_[use].device = &value.device();
+    }
+    check_assignable(uses_[use].spec, value);
+    const Operation operation{.op = Op::assign_variable, .device = uses_[use].device};
+    Node node{operation, value.spec(), {}, uses_[use].slot};
     node.inputs.push_back(node_of("assign", value));
     place(node, std::array{&value});
-    graph().add(std::move(node));
+    if (value.is_literal()) {
+      node.inputs[0] =
+          add_unary({.op = Op::copy, .device = node.device()}, node.spec, node.inputs[0]);
+    }
+    latest_[use] = node.inputs[0];
+    if (uses_[use].slot != local) graph().add(std::move(node));
   }
 
  private:
+  static constexpr std::size_t local = SIZE_MAX;
+
+  /// What the trace knows of a variable. It has no device while it has no value.
+  struct Use {
+    std::size_t slot = local;
+    Spec spec;
+    const AbstractDevice* device = nullptr;
+  };
+
   void add_composite(Node node, Inputs inputs, std::span<Tensor> outputs) {
     const auto body =
         std::make_shared<const Graph>(decompose(runtime(), node.operation, inputs, *node.device()));
@@ -136,14 +189,43 @@ class GraphContext final : public AbstractContext {
     const NodeId id = graph().add(std::move(node));
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const Node& inner = (*body)[body->outputs[i]];
-      Node result{{.op = Op::result, .device = inner.device()}, inner.spec, {}, i};
-      result.inputs.push_back(id);
-      outputs[i] = i == 0 ? runtime().placeholder(inner.spec, inner.device(), {trace_, id})
-                          : add(std::move(result));
+      outputs[i] = i == 0 ? handle(id) : add_result(id, i, inner.spec, inner.device());
     }
+    outputs[0].state().device = (*body)[body->outputs[0]].device();
+  }
+
+  std::size_t use_of(const Variable& variable) {
+    const VariableState& state = variable.state();
+    if (const std::size_t known = known_.find(&state); known != IndexMap::absent) return known;
+    check_usable(state, runtime(), settings_.is_nested ? seen_from(trace_, state.trace) : trace_);
+    return add_variable(variable, state.trace != trace_);
+  }
+
+  [[gnu::noinline]] std::size_t add_variable(const Variable& variable, bool has_slot) {
+    const VariableState& state = variable.state();
+    Use use;
+    NodeId latest = IndexMap::absent;
+    if (state.is_initialized()) {
+      use = {local, state.spec, state.device};
+      if (!has_slot) latest = state.value.state().symbol.value;
+    } else if (outer_ != nullptr && has_slot) {
+      use = outer_->uses_[outer_->use_of(variable)];
+    }
+    use.slot = has_slot ? function_.variables.size() : local;
+    if (has_slot) function_.variables.push_back(variable);
+    if (has_slot && use.device == nullptr) function_.uninitialized.push_back(use.slot);
+    known_.set(&state, static_cast<std::uint32_t>(uses_.size()));
+    variables_.push_back(variable);
+    uses_.push_back(use);
+    latest_.push_back(latest);
+    return uses_.size() - 1;
   }
 
   // NOLINTEND(*-no-recursion)
+
+  const Use* value_of(std::size_t use) {
+    return uses_[use].device != nullptr ? &uses_[use] : nullptr;
+  }
 
   void add_custom_kernel(Node node, const CustomKernel& kernel, Inputs inputs,
                          std::span<Tensor> outputs) {
@@ -157,26 +239,40 @@ class GraphContext final : public AbstractContext {
     node.spec = specs[0];
     const NodeId id = graph().add(std::move(node));
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const AbstractDevice* home = &device.home(kernel.output(i));
-      const NodeId result = add_unary({.op = Op::result, .device = home}, specs[i], id, i);
-      outputs[i] = runtime().placeholder(specs[i], home, {trace_, result});
+      outputs[i] = add_result(id, i, specs[i], &device.home(kernel.output(i)));
       outputs[i].state().producer = &device;
+    }
+  }
+
+  void add_control(Node node, Inputs inputs, std::span<Tensor> outputs) {
+    const Control& control = Control::of(node.operation);
+    const bool is_identity = control.kind == Control::Kind::custom_gradient;
+    if (!is_identity) place(node, inputs);
+    const AbstractDevice* device = node.device();
+    node.control = control.shared_from_this();
+    const NodeId id = graph().add(std::move(node));
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i] =
+          add_result(id, i, control.results[i], is_identity ? &inputs[i]->device() : device);
     }
   }
 
   Graph& graph() { return function_.graph; }
 
-  Tensor add(Node node) {
-    const NodeId id = graph().add(std::move(node));
-    return runtime().placeholder(graph()[id].spec, graph()[id].device(), {trace_, id});
+  [[gnu::noinline]] Tensor handle(NodeId id) {
+    Tensor tensor = runtime().placeholder(graph()[id].spec, graph()[id].device(), {trace_, id});
+    if (settings_.stages != nullptr) settings_.stages->note(tensor);
+    return tensor;
   }
 
-  Tensor add_read(const VariableState& variable, std::size_t slot) {
-    return add({{.op = Op::read_variable, .device = variable.device}, variable.spec, {}, slot});
+  [[gnu::noinline]] Tensor add(Node node) { return handle(graph().add(std::move(node))); }
+
+  Tensor add_result(NodeId op, std::size_t index, const Spec& spec, const AbstractDevice* device) {
+    return handle(add_unary({.op = Op::result, .device = device}, spec, op, index));
   }
 
-  NodeId add_unary(const Operation& operation, const Spec& spec, NodeId input,
-                   std::uint64_t payload = 0) {
+  [[gnu::noinline]] NodeId add_unary(const Operation& operation, const Spec& spec, NodeId input,
+                                     std::uint64_t payload = 0) {
     Node node{operation, spec, {}, payload};
     node.inputs.push_back(input);
     return graph().add(std::move(node));
@@ -196,9 +292,10 @@ class GraphContext final : public AbstractContext {
 
   NodeId node_of(std::string_view op, const Tensor& tensor) {
     const TensorState& state = tensor.state();
-    check_usable(op, state, runtime(), trace_);
-    if (tensor.is_traced()) return state.symbol.value;
-    if (tensor.is_literal()) {
+    const std::uint64_t trace = state.symbol.trace;
+    check_usable(op, state, runtime(), settings_.is_nested ? seen_from(trace_, trace) : trace_);
+    if (trace == trace_) return state.symbol.value;
+    if (tensor.is_literal() && trace == 0) {
       const NodeId number =
           graph().add({{.op = Op::constant}, {tensor.dtype(), {}}, {}, state.literal_bits()});
       if (tensor.rank() == 0) return number;
@@ -213,25 +310,17 @@ class GraphContext final : public AbstractContext {
     return known_.find(&state);
   }
 
-  std::size_t slot_of(const Variable& variable) {
-    const VariableState& state = variable.state();
-    check_usable(state, runtime(), trace_);
-    if (const std::size_t known = known_.find(&state); known != IndexMap::absent) return known;
-    const auto slot = static_cast<std::uint32_t>(function_.variables.size());
-    function_.variables.push_back(variable);
-    known_.set(&state, slot);
-    if (state.trace != 0) {
-      add_unary({.op = Op::assign_variable, .device = state.device}, state.spec,
-                state.value.state().symbol.value, slot);
-    }
-    return slot;
-  }
-
+  Settings settings_;
+  GraphContext* outer_;
   std::uint64_t trace_;
   std::size_t parameters_ = 0;
   Function function_;
-  /// The node of each captured tensor, and the slot of each variable, by its state.
+  /// The node of each captured tensor, and the use of each variable, by its state.
   IndexMap known_;
+  // For each variable that the trace has met, local ones too:
+  std::vector<Variable> variables_;
+  List<Use> uses_;
+  List<NodeId> latest_;  ///< The node that it was last given, if any.
   Scope scope_;
 };
 

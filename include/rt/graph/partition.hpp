@@ -56,8 +56,8 @@ class Partitioner {
       const Node& node = graph_[id];
       for (const NodeId input : node.inputs) {
         const Op source = graph_[input].op();
-        const bool crosses =
-            stands_alone(node.op()) || source == Op::transfer || source == Op::result;
+        const bool crosses = stands_alone(node.op()) || source == Op::transfer ||
+                             (source == Op::result && !graph_[graph_[input].inputs[0]].control);
         stages[id] = std::max(stages[id], stages[input] + (crosses ? 1 : 0));
       }
       if (stages[id] == by_stage.size()) by_stage.emplace_back();

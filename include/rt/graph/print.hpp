@@ -21,7 +21,18 @@ namespace rt::detail {
   return text;
 }
 
-/// One line a node, as in `%3 = sum[1](%2) : float32[4, 1] on CPU:0`.
+[[gnu::cold]] inline std::string indented(const std::string& lines, const std::string& indent) {
+  std::string text;
+  for (const char c : lines) {
+    if (text.empty() || text.back() == '\n') text += indent;
+    text += c;
+  }
+  return text;
+}
+
+/// One line a node, as in `%3 = sum[1](%2) : float32[4, 1] on CPU:0`. Bodies follow their op,
+/// indented.
+// NOLINTNEXTLINE(*-no-recursion): only as deep as control ops nest
 [[gnu::cold]] inline std::string to_string(const Graph& graph) {
   std::string text;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
@@ -31,10 +42,15 @@ namespace rt::detail {
     text += node.operation.name();
     if (primitive(node.op()).family == Family::internal) text += join(' ', node.payload);
     if (!node.operation.ints.empty()) text += to_string(node.operation.ints);
+    if (node.control && !node.control->attributes.empty())
+      text += to_string(node.control->attributes);
     if (!node.inputs.empty()) text += join('(', format_values(graph, node.inputs), ')');
-    text += join(" : ", node.spec);
+    if (!node.control) text += join(" : ", node.spec);
     if (node.device() != nullptr) text += join(" on ", node.device()->name());
     text += '\n';
+    for (std::size_t i = 0; node.control && i < node.control->bodies.size(); ++i) {
+      text += indented(to_string(node.control->bodies[i]->graph), "  ");
+    }
   }
   return join(text, graph.outputs.empty() ? "return" : "return ",
               format_values(graph, graph.outputs), '\n');

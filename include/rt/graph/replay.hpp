@@ -2,9 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
-#include <vector>
 
 #include <rt/core/abstract_function.hpp>
 #include <rt/core/context.hpp>
@@ -13,72 +11,113 @@
 
 namespace rt::detail {
 
-inline std::vector<std::size_t> count_uses(const Graph& graph) {
-  std::vector<std::size_t> uses(graph.nodes.size());
-  for (const NodeId output : graph.outputs) ++uses[output];
-  for (const Node& node : graph.nodes) {
-    for (const NodeId input : node.inputs) ++uses[input];
-  }
-  return uses;
-}
-
 /// Whether the ops for which no device was requested stay where they were traced.
 enum class Placing : std::uint8_t { as_traced, afresh };
 
-/// `values` starts with that of the node.
-inline void reissue(const Node& node, Placing placing, AbstractContext& context, Inputs inputs,
-                    Tensor* values) {
-  Operation operation = node.operation;
-  if (placing == Placing::afresh && node.op() == Op::transfer && !operation.ints.empty()) {
-    *values = *inputs[0];
-    return;
-  }
-  if (placing == Placing::afresh && node.op() != Op::transfer && !node.is_requested) {
-    operation.device = nullptr;
-  }
-  if (node.op() != Op::composite) return context.execute(operation, inputs, {values, 1});
-  context.execute(operation, inputs, {values + (node.body ? 0 : 1), operation.composite->outputs});
-}
+/// Issues a graph's ops one by one in the current context, so that tapes and traces see them.
+class Replayer {
+ public:
+  /// `variables` has one for each slot of the function.
+  Replayer(Runtime& runtime, Inputs arguments, std::span<const Tensor> captures,
+           std::span<const Variable* const> variables = {}, Placing placing = Placing::as_traced)
+      : runtime_(runtime),
+        arguments_(arguments),
+        captures_(captures),
+        variables_(variables),
+        placing_(placing) {}
+  Replayer(const Replayer&) = delete;
+  Replayer& operator=(const Replayer&) = delete;
+  virtual ~Replayer() = default;
 
-/// Issues a function's ops one by one in `context`, so that a tape can follow them. `variables` has
-/// one for each slot of the function; those of its local variables are not used.
-inline void replay(const Function& function, AbstractContext& context, Inputs arguments,
-                   std::span<const Variable* const> variables, TensorList& outputs,
-                   Placing placing = Placing::as_traced) {
-  const Graph& graph = function.graph;
-  std::vector<Tensor> values(graph.nodes.size());
-  List<std::optional<Variable>> locals(variables.size());
-  const auto variable = [&](std::size_t slot) -> const Variable& {
-    const std::optional<Variable>& local = locals[slot];
-    return local ? *local : *variables[slot];
-  };
-  std::vector<std::size_t> uses = count_uses(graph);
-  for (NodeId id = 0; id < values.size(); ++id) {
-    const Node& node = graph[id];
-    const std::size_t index = node.payload;
-    List<const Tensor*> inputs;
-    for (const NodeId input : node.inputs) inputs.push_back(&values[input]);
-    switch (node.op()) {
-      case Op::parameter: values[id] = *arguments[index]; break;
-      case Op::capture: values[id] = function.captures[index]; break;
-      case Op::constant:
-        values[id] =
-            context.runtime().literal(node.spec.dtype, Scalar::from_bits(node.spec.dtype, index));
-        break;
-      case Op::result: break;
-      case Op::read_variable: values[id] = context.read(variable(index)); break;
-      case Op::assign_variable:
-        if (function.is_local(index) && !locals[index]) locals[index].emplace(*inputs[0]);
-        context.assign(variable(index), *inputs[0]);
-        break;
-      default: reissue(node, placing, context, inputs, &values[id]);
+  /// Lets go of each value after its last use.
+  [[gnu::noinline]] TensorList run(const Graph& graph) {
+    List<Tensor> values(graph.nodes.size());
+    List<std::size_t> uses(graph.nodes.size());
+    for (const NodeId output : graph.outputs) ++uses[output];
+    for (const Node& node : graph.nodes) {
+      for (const NodeId input : node.inputs) ++uses[input];
     }
-    for (const NodeId input : node.inputs) {
-      if (--uses[input] == 0) values[input] = {};
+    for (NodeId id = 0; id < values.size(); ++id) {
+      const Node& node = graph[id];
+      InlineVector<const Tensor*, 4> inputs;
+      for (const NodeId input : node.inputs) inputs.push_back(&values[input]);
+      if (node.op() == Op::assign_variable) {
+        assign(node, *inputs[0]);
+      } else if (node.operation.composite != nullptr) {
+        apply_with_results(graph, id, inputs, values, uses);
+      } else if (primitive(node.op()).family != Family::internal) {
+        apply(graph, id, inputs, {&values[id], 1}, {});
+      } else if (node.op() != Op::result) {
+        values[id] = source(node);
+      }
+      for (const NodeId input : node.inputs) {
+        if (--uses[input] == 0) values[input] = {};
+      }
+      if (uses[id] == 0) values[id] = {};
     }
-    if (uses[id] == 0) values[id] = {};
+    TensorList outputs;
+    for (const NodeId output : graph.outputs) outputs.push_back(values[output]);
+    return outputs;
   }
-  for (const NodeId output : graph.outputs) outputs.push_back(values[output]);
+
+ protected:
+  [[nodiscard]] Runtime& runtime() const { return runtime_; }
+
+  /// The value of a node that has no inputs and computes nothing.
+  virtual Tensor source(const Node& node) {
+    const std::size_t index = node.payload;
+    if (node.op() == Op::parameter) return *arguments_[index];
+    if (node.op() == Op::capture) return captures_[index];
+    if (node.op() == Op::read_variable) return variables_[index]->read();
+    return runtime_.literal(node.spec.dtype, Scalar::from_bits(node.spec.dtype, index));
+  }
+
+  virtual void assign(const Node& node, const Tensor& value) {
+    variables_[node.payload]->assign(value);
+  }
+
+  /// `needed` is given for a control op.
+  virtual void apply(const Graph& graph, NodeId id, Inputs inputs, std::span<Tensor> outputs,
+                     std::span<const bool> needed) {
+    const Node& node = graph[id];
+    Operation operation = node.operation;
+    if (node.control) return node.control->issue(operation, inputs, outputs, needed);
+    if (placing_ == Placing::afresh && node.op() == Op::transfer && !operation.ints.empty()) {
+      outputs[0] = *inputs[0];
+      return;
+    }
+    if (placing_ == Placing::afresh && node.op() != Op::transfer && !node.is_requested) {
+      operation.device = nullptr;
+    }
+    runtime_.current().execute(operation, inputs, outputs);
+  }
+
+ private:
+  /// A graph that has been simplified may lack some of the `result` nodes.
+  void apply_with_results(const Graph& graph, NodeId id, Inputs inputs, std::span<Tensor> values,
+                          std::span<const std::size_t> uses) {
+    TensorList results(graph[id].operation.composite->outputs);
+    List<bool> needed(results.size());
+    NodeId end = id + 1;
+    for (; end < values.size() && graph[end].op() == Op::result; ++end) {
+      needed[graph[end].payload] = uses[end] > 0;
+    }
+    apply(graph, id, inputs, results, needed);
+    if (graph[id].body) values[id] = results[0];
+    while (--end > id) values[end] = results[graph[end].payload];
+  }
+
+  Runtime& runtime_;
+  Inputs arguments_;
+  std::span<const Tensor> captures_;
+  std::span<const Variable* const> variables_;
+  Placing placing_;
+};
+
+inline InlineVector<const Tensor*, 4> borrowed(std::span<const Tensor> tensors) {
+  InlineVector<const Tensor*, 4> pointers;
+  for (const Tensor& tensor : tensors) pointers.push_back(&tensor);
+  return pointers;
 }
 
 }  // namespace rt::detail

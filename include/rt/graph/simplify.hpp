@@ -8,7 +8,6 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include <rt/core/hash.hpp>
 #include <rt/core/index_map.hpp>
@@ -21,50 +20,53 @@ namespace rt::detail {
 /// A graph of primitives and custom kernels, with no effects. Everything that it reads is a
 /// parameter, and its outputs end with the new values of the variables that it assigns.
 struct PureGraph {
-  /// What a parameter stands for: a parameter, capture, read_variable or random_key of the source.
-  struct Binding {
-    Op kind;
-    std::size_t index;
-  };
-
   Graph graph;
   List<Binding> parameters;
-  std::vector<std::size_t> assigned;
+  List<std::size_t> assigned;
 };
 
 /// Inlines composites, threads variables through in program order, merges equal nodes and removes
 /// those that nothing needs. Each rewrite gives the eager result for every input.
 class Simplifier {
  public:
-  /// `function` is null for the body of a composite.
-  [[gnu::cold]] static PureGraph run(const Graph& source, const Function* function = nullptr) {
+  /// Keeps what the nodes `outputs` need and, if it `commits`, the last value of each variable.
+  [[gnu::cold]] static PureGraph run(const Graph& source, std::span<const NodeId> outputs,
+                                     std::size_t variables = 0, bool commits = false) {
     Simplifier pass;
-    if (function != nullptr)
-      pass.variables_ = List<std::optional<NodeId>>(function->variables.size());
-    pass.graph_.outputs = pass.copy(source, nullptr);
+    while (pass.variables_.size() < variables) pass.variables_.push_back(unassigned);
+    pass.graph_.outputs = pass.copy(source, outputs, nullptr);
     PureGraph pure;
-    for (std::size_t slot = 0; slot < pass.variables_.size(); ++slot) {
-      const std::optional<NodeId> value = pass.variables_[slot];
-      if (!value || function->is_local(slot)) continue;
+    for (std::size_t slot = 0; commits && slot < variables; ++slot) {
+      if (pass.variables_[slot] == unassigned) continue;
       pure.assigned.push_back(slot);
-      pass.graph_.outputs.push_back(*value);
+      pass.graph_.outputs.push_back(pass.variables_[slot]);
     }
     pass.prune_into(pure);
     return pure;
   }
 
  private:
-  /// Copies `source`, with `arguments` for its parameters if given, and returns its outputs.
+  static constexpr NodeId unassigned = UINT32_MAX;
+
+  static bool is_identity(const Node& node) {
+    return node.control && node.control->kind == Control::Kind::custom_gradient;
+  }
+
+  /// Copies `source`, with `arguments` for its parameters if given, and returns the copies of
+  /// `outputs`.
   // NOLINTNEXTLINE(*-no-recursion): only as deep as composites nest
-  std::vector<NodeId> copy(const Graph& source, const NodeId* arguments) {
-    std::vector<NodeId> copied;
-    std::vector<NodeId> results;  // Of the latest composite.
+  List<NodeId> copy(const Graph& source, std::span<const NodeId> outputs, const NodeId* arguments) {
+    List<NodeId> copied;
+    List<NodeId> results;  // Of the latest op that was inlined.
     for (Node node : source.nodes) {
-      const bool is_inlined_result = node.op() == Op::result && source[node.inputs[0]].body;
+      const bool is_inlined_result =
+          node.op() == Op::result &&
+          (source[node.inputs[0]].body || is_identity(source[node.inputs[0]]));
       for (NodeId& input : node.inputs) input = copied[input];
       NodeId id = 0;
-      if (node.body) {
-        results = copy(*node.body, node.inputs.data());
+      if (node.body || is_identity(node)) {
+        results = node.body ? copy(*node.body, node.body->outputs, node.inputs.data())
+                            : List<NodeId>(node.inputs.begin(), node.inputs.end());
         id = results[0];
       } else if (is_inlined_result) {
         id = results[node.payload];
@@ -72,17 +74,16 @@ class Simplifier {
         id = arguments[node.payload];
       } else if (node.op() == Op::assign_variable) {
         variables_[node.payload] = node.inputs[0];
-      } else if (node.op() == Op::read_variable && variables_[node.payload]) {
-        id = variables_[node.payload].value_or(0);
+      } else if (node.op() == Op::read_variable && variables_[node.payload] != unassigned) {
+        id = variables_[node.payload];
       } else {
         id = add(std::move(node));
       }
       copied.push_back(id);
     }
-    std::vector<NodeId> outputs;
-    outputs.reserve(source.outputs.size());
-    for (const NodeId output : source.outputs) outputs.push_back(copied[output]);
-    return outputs;
+    List<NodeId> copies;
+    for (const NodeId output : outputs) copies.push_back(copied[output]);
+    return copies;
   }
 
   NodeId add(Node node) {
@@ -137,8 +138,12 @@ class Simplifier {
       case Op::stop_gradient:
       case Op::cast:
       case Op::reshape:
-      case Op::broadcast_to:
-      case Op::transfer: return node.inputs[0];
+      case Op::broadcast_to: return node.inputs[0];
+      case Op::transfer: {
+        const Node& input = graph_[node.inputs[0]];
+        const bool returns = input.op() == Op::transfer && input.device() != node.device();
+        return returns ? input.inputs[0] : node.inputs[0];
+      }
       // Adding +0 turns -0 into +0, so the neutral float is -0.
       case Op::add: return if_neutral(is_floating(node.spec.dtype) ? -0.0 : 0.0, true);
       case Op::subtract: return if_neutral(0, false);
@@ -167,7 +172,7 @@ class Simplifier {
 
   static bool is_read_at_each_call(Op op) {
     return op == Op::parameter || op == Op::capture || op == Op::read_variable ||
-           op == Op::random_key;
+           op == Op::random_key || op == Op::carried;
   }
 
   void prune_into(PureGraph& pure) {
@@ -176,7 +181,7 @@ class Simplifier {
     for (std::size_t id = needed.size(); id-- > 0;) {
       for (const NodeId input : graph_.nodes[id].inputs) needed[input] |= needed[id];
     }
-    std::vector<NodeId> renamed(needed.size());
+    List<NodeId> renamed(needed.size());
     for (std::size_t id = 0; id < needed.size(); ++id) {
       if (needed[id] == 0) continue;
       Node& node = graph_.nodes[id];
@@ -194,7 +199,7 @@ class Simplifier {
   Graph graph_;
   IndexMap by_hash_;
   /// The latest value assigned to each variable.
-  List<std::optional<NodeId>> variables_;
+  List<NodeId> variables_;
 };
 
 }  // namespace rt::detail

@@ -1,10 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
+#include <span>
 
+#include <rt/core/abstract_function.hpp>
 #include <rt/ops/operand.hpp>
 
-/// Ops that rearrange elements. All but `update_slice` give views, which copy nothing.
+/// Ops that rearrange elements. All but `update_slice`, `concat` and `stack` give views, which copy
+/// nothing.
 namespace rt {
 
 /// The same value, through which no gradient flows.
@@ -106,6 +110,38 @@ inline Tensor update_slice(const Tensor& x, const Tensor& update, std::int64_t a
   const std::int64_t first = start < 0 ? start + x.shape()[index] : start;
   return apply_op({.op = Op::update_slice, .ints = {index, first, update.shape()[index], 1}}, x,
                   update);
+}
+
+/// Joins tensors along an axis. They agree on the other axes, and are promoted to one dtype.
+inline Tensor concat(std::span<const Tensor> parts, std::int64_t axis = 0) {
+  if (parts.empty()) fail(Code::invalid_argument, "concat: needs at least one tensor");
+  const int index = detail::checked_axis("concat", axis, parts[0].shape());
+  DType dtype = parts[0].dtype();
+  for (const Tensor& part : parts) dtype = result_type(dtype, part.dtype());
+  detail::TensorList converted(parts.size());
+  InlineVector<const Tensor*, 8> inputs;
+  for (const Tensor& part : parts)
+    inputs.push_back(&(converted[inputs.size()] = astype(part, dtype)));
+  return detail::apply(*parts[0].state().runtime, {.op = Op::concat, .ints = {index}}, inputs);
+}
+inline Tensor concat(std::initializer_list<Tensor> parts, std::int64_t axis = 0) {
+  return concat(std::span(parts), axis);
+}
+
+/// Joins tensors of one shape along a new axis, which becomes `axis` of the result.
+inline Tensor stack(std::span<const Tensor> parts, std::int64_t axis = 0) {
+  detail::TensorList expanded;
+  for (const Tensor& part : parts) {
+    if (part.shape() != parts[0].shape()) {
+      fail(Code::invalid_argument, "stack: the shapes ", parts[0].shape(), " and ", part.shape(),
+           " differ");
+    }
+    expanded.push_back(expand_dims(part, axis));
+  }
+  return concat(expanded, axis);
+}
+inline Tensor stack(std::initializer_list<Tensor> parts, std::int64_t axis = 0) {
+  return stack(std::span(parts), axis);
 }
 
 }  // namespace rt

@@ -47,7 +47,7 @@ class Operand {
   /// Null for a number.
   [[nodiscard]] detail::Runtime* runtime() const {
     if (tensor_ != nullptr) return tensor_->state().runtime;
-    return variable_ != nullptr ? variable_->state().runtime : nullptr;
+    return variable_ != nullptr ? &*variable_->state().runtime : nullptr;
   }
 
   /// This operand as a tensor of `dtype`. `holder` keeps it, if a new one is needed.

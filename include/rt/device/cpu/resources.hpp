@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -7,11 +8,14 @@
 #include <string>
 #include <utility>
 
+#include <rt/core/thread_state.hpp>
 #include <rt/core/workers.hpp>
 #include <rt/device/allocator.hpp>
 #include <rt/device/cpu/backend.hpp>
 
 namespace rt::cpu {
+
+constexpr std::size_t whole_cache_lines(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
 
 /// A CPU device's allocator, back end and threads, with their types erased.
 class Resources {
@@ -21,17 +25,34 @@ class Resources {
   Resources& operator=(const Resources&) = delete;
   virtual ~Resources() = default;
 
-  virtual void* allocate(std::size_t bytes, Stream) = 0;
-  virtual void deallocate(void* block, std::size_t bytes, Stream) noexcept = 0;
+  void* allocate(std::size_t bytes, Stream /*stream*/) {
+    if (detail::Solo* solo = detail::this_thread.solo) {
+      const std::size_t offset = std::exchange(solo->used, solo->used + whole_cache_lines(bytes));
+      solo->peak = std::max(solo->peak, solo->used);
+      if (!solo->is_rehearsal) return solo->arena + offset;
+    }
+    return take(bytes);
+  }
+
+  /// In the reverse order of `allocate`.
+  void deallocate(void* block, std::size_t bytes, Stream /*stream*/) noexcept {
+    detail::Solo* solo = detail::this_thread.solo;
+    if (solo != nullptr) solo->used -= whole_cache_lines(bytes);
+    if (solo == nullptr || solo->is_rehearsal) give_back(block, bytes);
+  }
+
+  virtual void* take(std::size_t bytes) = 0;
+  virtual void give_back(void* block, std::size_t bytes) noexcept = 0;
   virtual MemoryStats stats() = 0;
   virtual std::unique_ptr<Routine> make_routine(const Program&) = 0;
   virtual StripFunction strip_function(DType, std::int64_t rows) = 0;
 
-  [[nodiscard]] Workers& workers() const { return workers_; }
+  Workers& workers() { return detail::this_thread.solo != nullptr ? alone_ : workers_; }
   [[nodiscard]] const std::string& name() const { return name_; }
 
  private:
   Workers& workers_;
+  CallingThread alone_;
   std::string name_;
 };
 
@@ -44,8 +65,6 @@ struct alignas(64) StackScratch {
 };
 
 constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
-
-constexpr std::size_t whole_cache_lines(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
 
 /// Calls `body(task, scratch)` for each task below `count`, with `bytes` of scratch memory to
 /// itself; on the calling thread, unless `is_parallel`.

@@ -217,6 +217,10 @@ class TiledKernel final : public CompiledKernel {
                   run_block(job, block, scratch, fault);
                 }
                 if (!fault.has_occurred) return;
+                if (detail::Solo* solo = detail::this_thread.solo) {
+                  solo->has_faulted = true;
+                  return;
+                }
                 const std::scoped_lock lock(mutex);
                 if (task < first_faulty_task) first_fault = fault;
                 first_faulty_task = std::min(first_faulty_task, task);

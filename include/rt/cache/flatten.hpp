@@ -5,30 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <iterator>
 #include <string_view>
-#include <tuple>
 #include <type_traits>
-#include <utility>
 
-#include <rt/core/abstract_function.hpp>
+#include <rt/core/tree.hpp>
 
-/// The arguments and results of a jitted function are trees: ranges, tuples and optionals, with
-/// tensors, variables and constants as leaves.
+/// Turns the arguments of a jitted function into its signature.
 namespace rt::detail {
-
-template <class T>
-concept TupleLike = requires { std::tuple_size<T>::value; };
-
-template <class T>
-concept OptionalLike = requires(T value) {
-  value.has_value();
-  value.reset();
-  *value;
-};
-
-template <class T>
-concept Text = std::is_convertible_v<const T&, std::string_view>;
 
 /// A value that its bytes describe wholly. A constant expression can make one from bytes only if
 /// there is no pointer or reference anywhere in it.
@@ -37,32 +20,6 @@ concept PlainValue = std::is_function_v<std::remove_pointer_t<T>> || requires {
   typename std::bool_constant<(static_cast<void>(std::bit_cast<T>(std::array<char, sizeof(T)>{})),
                                true)>;
 };
-
-/// Calls `leaf` on each leaf in order, and `branch` with the length of each range or optional.
-template <class Tree, class Leaf, class Branch>
-void walk(Tree& tree, const Leaf& leaf, const Branch& branch) {
-  using Plain = std::remove_const_t<Tree>;
-  if constexpr (std::ranges::forward_range<Plain> && !Text<Plain>) {
-    branch(static_cast<std::size_t>(std::ranges::distance(tree)));
-    for (auto&& child : tree) walk(child, leaf, branch);
-  } else if constexpr (TupleLike<Plain>) {
-    std::apply([&](auto&... children) { (walk(children, leaf, branch), ...); }, tree);
-  } else if constexpr (OptionalLike<Plain>) {
-    branch(tree.has_value() ? 1 : 0);
-    if (tree.has_value()) walk(*tree, leaf, branch);
-  } else {
-    leaf(tree);
-  }
-}
-
-/// Calls `visit` on each leaf of type `T`.
-template <class T, class Tree, class Visit>
-void for_each_leaf(Tree& tree, const Visit& visit) {
-  const auto leaf = [&]<class Found>(Found& found) {
-    if constexpr (std::is_same_v<std::remove_const_t<Found>, T>) visit(found);
-  };
-  walk(tree, leaf, [](std::size_t /*length*/) {});
-}
 
 inline void add_bytes(FlatArguments& flat, const void* data, std::size_t size) {
   for (std::size_t offset = 0; offset < size; offset += 8) {
@@ -87,7 +44,8 @@ void add_leaf(FlatArguments& flat, const T& leaf) {
   } else if constexpr (!std::is_empty_v<T>) {
     static_assert(PlainValue<T>,
                   "rt::jit takes tensors, variables, text and trivially copyable values with no "
-                  "pointer in them, and containers and tuples of those; capture anything else");
+                  "pointer in them, and containers, tuples and structs of those (see "
+                  "<rt/structs.hpp>); capture anything else");
     T copy = leaf;
 #if __has_builtin(__builtin_clear_padding)
     __builtin_clear_padding(&copy);

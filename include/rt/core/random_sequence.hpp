@@ -13,8 +13,10 @@ class RandomSequence {
 
   void restart(std::uint64_t seed) { position_ = mix(seed); }
 
-  /// Reserves `count` draws, and returns a position to give to `key`.
-  std::uint64_t reserve(std::size_t count) { return position_.fetch_add(count * gamma); }
+  std::uint64_t next() { return key(position_.fetch_add(gamma), 0); }
+
+  /// The position of a sequence that is new, to give to `key`.
+  static std::uint64_t start(std::uint64_t seed) { return mix(seed); }
 
   static std::uint64_t key(std::uint64_t position, std::size_t draw) {
     return mix(position + (draw + 1) * gamma);

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+
+#include <rt/core/random_sequence.hpp>
+#include <rt/graph/graph.hpp>
+
+/// Running compiled bodies. Nothing here allocates once it is compiled.
+namespace rt::detail {
+
+/// Lays blocks out one after another in a Subprogram's scratch memory.
+inline std::size_t reserve(std::size_t& scratch_bytes, std::size_t bytes) {
+  constexpr std::size_t alignment = 256;
+  constexpr std::size_t largest = std::size_t{1} << 58;
+  if (bytes > largest - scratch_bytes) {
+    fail(Code::resource_exhausted, "jit: the intermediate values overflow memory");
+  }
+  const std::size_t offset = scratch_bytes;
+  scratch_bytes += (bytes + alignment - 1) / alignment * alignment;
+  return offset;
+}
+
+/// Sets `needed[i]` for each of the first parameters that the outputs which are needed depend on.
+/// Says whether that added any.
+inline bool need_parameters(const Function& body, std::span<const bool> outputs,
+                            std::span<bool> needed) {
+  const Graph& graph = body.graph;
+  List<bool> is_reached(graph.nodes.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i) is_reached[graph.outputs[i]] |= outputs[i];
+  bool has_added = false;
+  for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
+    if (!is_reached[id]) continue;
+    const Node& node = graph[id];
+    for (const NodeId input : node.inputs) is_reached[input] = true;
+    if (node.op() != Op::parameter || node.payload >= needed.size()) continue;
+    has_added |= !needed[node.payload];
+    needed[node.payload] = true;
+  }
+  return has_added;
+}
+
+/// The key of the op whose buffers these are.
+inline std::uint64_t key_of(std::byte* const* buffers) {
+  std::uint64_t key = 0;
+  std::memcpy(&key, buffers[Subprogram::first_input], sizeof key);
+  return key;
+}
+
+/// One run of a body, whose draws are those of a sequence with `seed`, from `first_draw` on.
+struct BodyCall {
+  const CompiledBody& body;
+  std::byte* scratch;
+  std::byte* const* captures;
+  std::uint64_t seed;
+  std::size_t first_draw = 0;
+
+  /// `parameter(i)` and `output(i)` give addresses.
+  template <class Parameter, class Output>
+  [[gnu::noinline]] void run(const Parameter& parameter, const Output& output) const {
+    const std::size_t count = body.parameters.size();
+    auto* const buffers = static_cast<std::byte**>(__builtin_alloca(
+        (Subprogram::first_input + count + body.outputs.size()) * sizeof(std::byte*)));
+    auto* key = static_cast<std::uint64_t*>(__builtin_alloca((count + 1) * sizeof(std::uint64_t)));
+    std::byte** next = buffers;
+    *next++ = scratch;
+    *next++ = nullptr;
+    for (const auto [kind, index] : body.parameters) {
+      if (kind == Op::random_key) {
+        *key = RandomSequence::key(RandomSequence::start(seed), first_draw + index);
+        *next++ = static_cast<std::byte*>(static_cast<void*>(key++));  // NOLINT(*-through-void)
+      } else {
+        *next++ = kind == Op::capture ? captures[index] : parameter(index);
+      }
+    }
+    for (const std::size_t index : body.outputs) *next++ = output(index);
+    body.run(buffers);
+  }
+};
+
+}  // namespace rt::detail

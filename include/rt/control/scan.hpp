@@ -1,0 +1,254 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <rt/control/body.hpp>
+#include <rt/control/body_call.hpp>
+#include <rt/ops/elementwise.hpp>
+
+namespace rt::detail {
+
+/// `shape` with one more axis in front.
+inline Shape with_leading(std::int64_t size, const Shape& shape) {
+  Shape longer{size};
+  for (const std::int64_t each : shape) longer.push_back(each);
+  return longer;
+}
+
+inline Spec row_spec(const Spec& stacked) {
+  return {stacked.dtype, stacked.shape.range(1, stacked.shape.rank())};
+}
+
+/// (key, carries, sequences, captures) -> (carries, stacked results). The body takes the carries
+/// and a row of each sequence, and gives the next carries and a row of each result. Its last
+/// results are the carries that it was given, which the gradient needs; unused results cost
+/// nothing.
+class Scan final : public BodyControl {
+ public:
+  struct Turns {
+    std::int64_t length = 0;
+    bool is_reversed = false;
+
+    [[nodiscard]] std::int64_t row(std::int64_t step) const {
+      return is_reversed ? length - 1 - step : step;
+    }
+  };
+
+  Scan(Runtime& runtime, Turns its_turns, std::size_t carry_count, std::size_t sequence_count)
+      : BodyControl(Kind::scan, "scan"),
+        turns(its_turns),
+        carries(carry_count),
+        sequences(sequence_count),
+        runtime_(runtime) {
+    attributes = {turns.length, turns.is_reversed ? 1 : 0, carries, sequences};
+  }
+
+  /// The length is not 0.
+  static TensorList apply(const Tensor& key, const BodyFunction& body, Tensors first, Tensors xs,
+                          Turns turns, const AbstractDevice& device) {
+    if (!is_tracing(key)) return run(key, body, first, xs, turns);
+    ControlBuilder builder(key, device);
+    builder.add_inputs(first);
+    builder.add_inputs(xs);
+    List<Spec> parameters = specs_of(first);
+    for (const Tensor& x : xs) parameters.push_back(row_spec(x.spec()));
+    const auto with_history = [&](Tensors arguments) {
+      TensorList outputs = body(arguments);
+      append(outputs, arguments.first(first.size()));
+      return outputs;
+    };
+    List<Spec> specs = result_specs(builder.add_body(with_history, parameters));
+    for (Spec& spec : std::span(specs).subspan(first.size())) {
+      spec.shape = with_leading(turns.length, spec.shape);
+      check_shape("scan", spec.shape);
+    }
+    const TensorList outputs = std::move(builder).execute(
+        std::make_shared<Scan>(runtime_of(key), turns, first.size(), xs.size()), std::move(specs));
+    return list_of(std::span(outputs).first(outputs.size() - first.size()));
+  }
+
+  /// In C++, with no trace. A result that the body leaves empty stays empty.
+  static TensorList run(const Tensor& key, const BodyFunction& body, Tensors first, Tensors xs,
+                        Turns turns) {
+    TensorList state = list_of(first);
+    List<List<Tensor>> rows;
+    for (std::int64_t step = 0; step < turns.length; ++step) {
+      const std::int64_t row = turns.row(step);
+      const TurnOfDraws draws(key, row);
+      for (const Tensor& x : xs) state.push_back(squeeze(slice(x, 0, row, row + 1), 0));
+      const TensorList outputs = body(state);
+      state = list_of(std::span(outputs).first(first.size()));
+      if (step == 0) rows = List<List<Tensor>>(outputs.size() - first.size());
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        if (outputs[first.size() + i].has_value()) rows[i].push_back(outputs[first.size() + i]);
+      }
+    }
+    for (List<Tensor>& parts : rows) {
+      if (parts.empty()) {
+        state.emplace_back();
+        continue;
+      }
+      const Scope scope = parts.back().context().on(parts.back().device());
+      for (Tensor& part : parts) part = part.to(parts.back().device());
+      state.push_back(turns.is_reversed ? flip(stack(parts), 0) : stack(parts));
+    }
+    return state;
+  }
+
+  [[nodiscard]] std::size_t own_inputs() const override { return 1 + carries + sequences; }
+
+  void interpret(Inputs given, std::span<Tensor> results_out,
+                 std::span<const bool> needed) const override {
+    const TensorList list = list_of(given);
+    const Tensors inputs = list;
+    const auto body = [&](Tensors arguments) {
+      TensorList values = replay(0, inputs, arguments);
+      for (std::size_t i = carries; i < needed.size(); ++i) {
+        if (!needed[i]) values[i] = {};
+      }
+      return values;
+    };
+    const TensorList values = run(inputs[0], body, inputs.subspan(1, carries),
+                                  inputs.subspan(1 + carries, sequences), turns);
+    for (std::size_t i = 0; i < values.size(); ++i) results_out[i] = values[i];
+  }
+
+  /// Another scan, the other way, which computes each turn again from the carries that it had.
+  [[nodiscard]] TensorList gradients(const Backward& op,
+                                     std::span<const bool> wanted) const override {
+    const std::size_t own = own_inputs();
+    const auto is_carry = [&](std::size_t input) { return input <= carries; };
+    // Every floating carry has a gradient on the way, and each wanted capture a running total.
+    List<bool> is_source(wanted.size());
+    TensorList totals;
+    for (std::size_t i = 1; i < wanted.size(); ++i) {
+      is_source[i] = is_carry(i) ? is_floating(op.inputs[i].dtype()) : wanted[i];
+      if (!is_source[i] || (!is_carry(i) && i < own)) continue;
+      const bool is_given = is_carry(i) && op.output_gradients[i - 1].has_value();
+      totals.push_back(is_given ? op.output_gradients[i - 1] : zeros_like(op.inputs[i]));
+    }
+    TensorList xs = list_of(op.outputs.last(carries));
+    append(xs, op.inputs.subspan(1 + carries, sequences));
+    for (const Tensor& part : op.output_gradients.subspan(carries)) {
+      if (part.has_value()) xs.push_back(part);
+    }
+
+    const auto turn = [&](Tensors arguments) {
+      return turn_back(op, is_source, arguments.first(totals.size()),
+                       arguments.subspan(totals.size()));
+    };
+    const TensorList found = apply(op.inputs[0], turn, totals, xs,
+                                   {turns.length, !turns.is_reversed}, *op.operation.device);
+    TensorList parts(wanted.size());
+    for (std::size_t i = 1, total = 0, row = totals.size(); i < parts.size(); ++i) {
+      if (is_source[i]) parts[i] = found[is_carry(i) || i >= own ? total++ : row++];
+    }
+    return parts;
+  }
+
+  [[nodiscard]] std::shared_ptr<const Subprogram> compile(
+      const Site& site, std::span<const bool> needed) const override {
+    List<bool> live(needed.data(), needed.data() + needed.size());
+    while (need_parameters(*bodies[0], live, std::span(live).first(carries))) {
+    }
+    auto code = std::make_shared<Compiled>();
+    code->body = runtime_.compile_body(*bodies[0], live, site);
+    code->turns = turns;
+    code->carries = carries;
+    code->first_capture = own_inputs();
+    code->first_output = first_capture(1);
+    reserve(code->scratch_bytes, code->body->scratch_bytes);
+    for (std::size_t i = 0; i < carries; ++i) {
+      const std::size_t bytes = live[i] ? results[i].bytes() : 0;
+      code->spares.push_back(
+          {reserve(code->scratch_bytes, bytes), reserve(code->scratch_bytes, bytes)});
+    }
+    for (const Node& node : bodies[0]->graph.nodes) {
+      if (node.op() == Op::parameter) code->parameter_bytes.push_back(node.spec.bytes());
+    }
+    for (const Spec& spec : result_specs(*bodies[0])) code->output_bytes.push_back(spec.bytes());
+    return code;
+  }
+
+  const Turns turns;
+  const std::size_t carries;
+  const std::size_t sequences;
+
+ private:
+  /// `rows` has the turn's carries, its rows, and those gradients of its results that are given.
+  [[nodiscard]] TensorList turn_back(const Backward& op, std::span<const bool> is_source,
+                                     Tensors totals, Tensors rows) const {
+    const std::size_t own = own_inputs();
+    TensorList values = list_of(op.inputs);
+    for (std::size_t i = 1; i < own; ++i) values[i] = rows[i - 1];
+    TensorList seeds(op.outputs.size());
+    for (std::size_t i = 0, total = 0, row = own - 1; i < seeds.size(); ++i) {
+      if (i < carries && is_source[1 + i]) seeds[i] = totals[total++];
+      if (i >= carries && op.output_gradients[i].has_value()) seeds[i] = rows[row++];
+    }
+    const TensorList found =
+        pull_back([&](Tensors inputs) { return replay(0, inputs, inputs.subspan(1, own - 1)); },
+                  values, is_source, seeds);
+    TensorList next;
+    TensorList row_gradients;
+    for (std::size_t i = 1, source = 0; i < values.size(); ++i) {
+      if (!is_source[i]) continue;
+      const Tensor& part = found[source++];
+      if (i > carries && i < own) {
+        row_gradients.push_back(part);
+      } else {
+        next.push_back(i < own ? part : totals[next.size()] + part);
+      }
+    }
+    append(next, row_gradients);
+    return next;
+  }
+
+  /// A carry goes back and forth between two spare blocks, so nothing is copied.
+  struct Compiled final : Subprogram {
+    void run(std::byte* const* buffers) const override {
+      std::byte* const* inputs = buffers + first_input + 1;
+      std::byte* const* outputs = buffers + first_input + first_output;
+      const std::uint64_t key = key_of(buffers);
+      for (std::int64_t step = 0; step < turns.length && body->may_go_on(step); ++step) {
+        const auto row = static_cast<std::size_t>(turns.row(step));
+        const auto spare = [&](std::size_t carry, std::int64_t turn) {
+          return buffers[0] + spares[carry][turn % 2 == 0 ? 0 : 1];
+        };
+        const auto parameter = [&](std::size_t i) {
+          if (i >= carries) return inputs[i] + row * parameter_bytes[i];
+          return step == 0 ? inputs[i] : spare(i, step - 1);
+        };
+        const auto output = [&](std::size_t i) {
+          if (i >= carries) return outputs[i] + row * output_bytes[i];
+          return step + 1 == turns.length && outputs[i] != nullptr ? outputs[i] : spare(i, step);
+        };
+        BodyCall{*body, buffers[0], buffers + first_input + first_capture, key + row}.run(parameter,
+                                                                                          output);
+      }
+    }
+
+    void describe(PlanSummary& summary, const std::string& indent) const override {
+      body->describe(summary, indent);
+    }
+
+    std::shared_ptr<const CompiledBody> body;
+    Turns turns;
+    std::size_t carries = 0;
+    std::size_t first_capture = 0;
+    std::size_t first_output = 0;
+    List<std::array<std::size_t, 2>> spares;
+    List<std::size_t> parameter_bytes;
+    List<std::size_t> output_bytes;
+  };
+
+  Runtime& runtime_;
+};
+
+}  // namespace rt::detail

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <rt/exec/executable.hpp>
+#include <rt/graph/print.hpp>
+#include <rt/graph/replay.hpp>
+#include <rt/graph/simplify.hpp>
+
+namespace rt::detail {
+
+/// The body of a control op, or of a real-time plan. It is one cluster if it can be. One with a
+/// transfer or a custom kernel is an Executable, and copies its buffers in and out.
+class DeviceBody final : public CompiledBody {
+ public:
+  [[gnu::cold]] DeviceBody(const Function& function, std::span<const bool> needed, const Site& site,
+                           Engine& engine)
+      : device_(Target::of(*site.device)), engine_(engine) {
+    List<NodeId> kept;
+    for (std::size_t i = 0; i < needed.size(); ++i) {
+      if (!needed[i]) continue;
+      outputs.push_back(i);
+      kept.push_back(function.graph.outputs[i]);
+    }
+    PureGraph pure = Simplifier::run(function.graph, kept, function.variables.size(), true);
+    parameters = std::move(pure.parameters);
+    assigned = std::move(pure.assigned);
+    List<Strides> strides;
+    bool is_one_cluster = true;
+    for (Node& node : pure.graph.nodes) {
+      if (node.op() == Op::parameter) {
+        strides.push_back(dense_strides(node.spec.shape));
+        inputs_.push_back(node.spec);
+      }
+      if (site.is_real_time) make_real_time(node);
+      is_one_cluster &= node.op() != Op::transfer && node.op() != Op::composite &&
+                        (node.device() == nullptr || node.device() == site.device);
+    }
+    if (!is_one_cluster) {
+      executable_ = std::make_shared<Executable>(pure.graph, strides, engine);
+      return;
+    }
+    Plan plan = make_plan(pure.graph, strides, site.is_real_time);
+    scratch_bytes = plan.scratch_bytes;
+    cluster_ = std::make_shared<Cluster>(std::move(plan), device_, List<AllocatorAttributes>(),
+                                         engine.runner);
+  }
+
+  void run(std::byte* const* buffers) const override {
+    return cluster_ ? cluster_->launch_steps(buffers) : run_on_copies(buffers + first_input);
+  }
+
+  void run_solo(std::byte* const* buffers, Solo& solo) const override {
+    struct Restore {
+      Solo* outer;
+      ~Restore() { this_thread.solo = outer; }
+    };
+    const Restore restore{std::exchange(this_thread.solo, &solo)};
+    run(buffers);
+  }
+
+  void describe(PlanSummary& summary, const std::string& indent) const override {
+    if (cluster_) return cluster_->describe_steps(summary, indent);
+    const PlanSummary inner = executable_->summary();
+    summary.text += indented(inner.text, indent);
+    summary.kernels += inner.kernels;
+    summary.transfers += inner.transfers;
+  }
+
+  void copy(std::byte* destination, const std::byte* source, std::size_t bytes) const override {
+    if (bytes == 0) return;
+    if (device_.space() == MemorySpace::host) return device_.upload(destination, source, bytes);
+    const std::array accesses{Access{{1}, 0, 0}, Access{{1}, 0, 0}};
+    // NOLINTNEXTLINE(*-const-cast): a launch does not write its inputs
+    const std::array data{const_cast<std::byte*>(source), destination};
+    engine_.runner.kernels().launch(device_, {Op::copy, uint8, uint8},
+                                    {{bytes}, 0, accesses, data});
+  }
+
+  [[nodiscard]] bool read(const std::byte* flag) const override {
+    std::uint8_t value = 0;
+    device_.download(&value, flag, 1);
+    return value != 0;
+  }
+
+  [[nodiscard]] bool may_go_on(std::int64_t turn) const override {
+    if (const Solo* solo = this_thread.solo)
+      return solo->is_rehearsal ? turn == 0 : !solo->has_faulted;
+    return true;
+  }
+
+  [[nodiscard]] bool is_rehearsal() const override {
+    return this_thread.solo != nullptr && this_thread.solo->is_rehearsal;
+  }
+
+ private:
+  void make_real_time(Node& node) const {
+    if (node.op() == Op::composite) {
+      fail(Code::unimplemented, "prepare: the op ", node.operation.name(),
+           " runs a kernel of its own, which rt cannot keep from allocating or locking");
+    }
+    if (node.op() == Op::transfer) node.operation = {.op = Op::identity, .device = &device_};
+    if (node.device() != nullptr) node.operation.device = &device_;
+  }
+
+  [[gnu::noinline]] void run_on_copies(std::byte* const* buffers) const {
+    TensorList arguments;
+    for (std::size_t i = 0; i < inputs_.size(); ++i, ++buffers) {
+      if (parameters[i].kind == Op::random_key) {
+        std::uint64_t key = 0;
+        std::memcpy(&key, *buffers, sizeof key);
+        arguments.push_back(engine_.tensors.literal(uint64, key));
+      } else {
+        arguments.push_back(engine_.tensors.allocate(inputs_[i], device_));
+        copy(arguments.back().state().data, *buffers, inputs_[i].bytes());
+      }
+    }
+    TensorList results(outputs.size());
+    executable_->run(borrowed(arguments), results);
+    for (const Tensor& result : results) {
+      copy(*buffers++, resolved(result).state().data, result.spec().bytes());
+    }
+  }
+
+  const Target& device_;
+  Engine& engine_;
+  List<Spec> inputs_;
+  std::shared_ptr<Cluster> cluster_;
+  std::shared_ptr<Executable> executable_;
+};
+
+}  // namespace rt::detail

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include <rt/core/abstract_function.hpp>
+#include <rt/core/inline_vector.hpp>
+#include <rt/core/primitive.hpp>
+
+/// Ops that hold graphs of their own: branches, loops and custom gradients. A context knows them
+/// only through these interfaces, so a program that uses none of them compiles none.
+namespace rt::detail {
+
+struct Function;
+struct Solo;
+
+/// What a parameter of compiled code stands for: a parameter, capture, read_variable, random_key or
+/// carried value of the function that it came from.
+struct Binding {
+  Op kind = Op::parameter;
+  std::size_t index = 0;
+};
+
+/// Where code is compiled for. Real-time code runs wholly there, whatever its ops asked for.
+struct Site {
+  const AbstractDevice* device = nullptr;
+  bool is_real_time = false;
+};
+
+/// Compiled code that runs over dense buffers on one device. The buffers are numbered: a scratch
+/// block, a null address, the inputs, and then the outputs.
+class Subprogram {
+ public:
+  static constexpr std::size_t first_input = 2;
+
+  Subprogram() = default;
+  Subprogram(const Subprogram&) = delete;
+  Subprogram& operator=(const Subprogram&) = delete;
+  virtual ~Subprogram() = default;
+
+  virtual void run(std::byte* const* buffers) const = 0;
+  virtual void describe(PlanSummary&, const std::string& indent) const = 0;
+
+  std::size_t scratch_bytes = 0;
+};
+
+/// A function as a Subprogram, with what a loop around it needs of the device.
+class CompiledBody : public Subprogram {
+ public:
+  virtual void copy(std::byte* destination, const std::byte* source, std::size_t bytes) const = 0;
+  /// Waits for a bool.
+  [[nodiscard]] virtual bool read(const std::byte* flag) const = 0;
+  /// Asked before each turn of a loop. Throws if the call is cancelled.
+  [[nodiscard]] virtual bool may_go_on(std::int64_t turn) const = 0;
+  /// Whether each body should run once whatever the data, so that its kernels get generated.
+  [[nodiscard]] virtual bool is_rehearsal() const = 0;
+  virtual void run_solo(std::byte* const* buffers, Solo&) const = 0;
+
+  List<Binding> parameters;
+  /// Its outputs are these outputs of the function, and then the new values of these variables.
+  List<std::size_t> outputs;
+  List<std::size_t> assigned;
+};
+
+/// The descriptor of an `Op::control`. It is immutable. Unless it is a `custom_gradient`, its first
+/// input is a random key, and all of its other inputs and its outputs are on the op's device.
+class Control : public Composite, public std::enable_shared_from_this<Control> {
+ public:
+  enum class Kind : std::uint8_t {
+    branch,
+    scan,
+    while_loop,
+    custom_gradient,  ///< Its outputs are its first few inputs.
+  };
+
+  Control(const Control&) = delete;
+  Control& operator=(const Control&) = delete;
+  virtual ~Control() = default;
+
+  static const Control& of(const Operation& operation) {
+    return static_cast<const Control&>(*operation.composite);  // NOLINT(*-static-cast-downcast)
+  }
+
+  /// Applies the op in the current context. An output that is not `needed` may be left empty.
+  virtual void issue(const Operation&, Inputs, std::span<Tensor> outputs,
+                     std::span<const bool> needed) const = 0;
+  /// Computes the outputs with eager ops.
+  virtual void interpret(Inputs, std::span<Tensor> outputs, std::span<const bool> needed) const = 0;
+  /// One for each input. An empty tensor, here and among the op's output gradients, is zero.
+  [[nodiscard]] virtual TensorList gradients(const Backward&,
+                                             std::span<const bool> wanted) const = 0;
+  /// The code takes a buffer for each input and output, and touches no output that is not needed.
+  [[nodiscard]] virtual std::shared_ptr<const Subprogram> compile(
+      const Site&, std::span<const bool> needed) const = 0;
+
+  Kind kind;
+  List<Spec> results;
+  /// They have no variables. Their captures are the op's last inputs, one body's after another's.
+  List<std::shared_ptr<const Function>> bodies;
+  Dims attributes;
+
+ protected:
+  Control(Kind its_kind, std::string_view its_name) : Composite{its_name}, kind(its_kind) {}
+};
+
+}  // namespace rt::detail

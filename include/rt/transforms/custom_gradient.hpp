@@ -1,0 +1,84 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include <rt/autodiff/rules.hpp>
+#include <rt/control/body.hpp>
+
+namespace rt::detail {
+
+/// (results, arguments) -> results. The gradient goes on to the results, for whatever they
+/// captured, and by the rule to the arguments. The rule stays C++, since it may use its own
+/// function.
+class CustomGradient final : public Control {
+ public:
+  /// Gives one gradient for each argument; an empty one is zero.
+  using Rule = std::function<TensorList(Tensors arguments, Tensors results, Tensors gradients)>;
+
+  CustomGradient(Rule its_rule, Tensors values)
+      : Control(Kind::custom_gradient, "custom_gradient"), rule(std::move(its_rule)) {
+    outputs = values.size();
+    results = specs_of(values);
+  }
+
+  /// `values` were computed from the arguments behind `stop_gradient`.
+  static TensorList apply(Rule rule, Tensors values, Tensors arguments) {
+    TensorList marked(values.size());
+    if (values.empty()) return marked;
+    const auto control = std::make_shared<CustomGradient>(std::move(rule), values);
+    TensorList inputs = list_of(values);
+    append(inputs, arguments);
+    control->issue({.op = Op::control, .composite = control.get()}, borrowed(inputs), marked, {});
+    return marked;
+  }
+
+  void issue(const Operation& operation, Inputs inputs, std::span<Tensor> marked,
+             std::span<const bool> /*needed*/) const override {
+    runtime_of(*inputs[0]).current().execute(operation, inputs, marked);
+  }
+
+  void interpret(Inputs inputs, std::span<Tensor> marked,
+                 std::span<const bool> /*needed*/) const override {
+    for (std::size_t i = 0; i < marked.size(); ++i) marked[i] = unary(Op::identity, *inputs[i]);
+  }
+
+  [[nodiscard]] TensorList gradients(const Backward& op,
+                                     std::span<const bool> wanted) const override {
+    TensorList parts = list_of(op.output_gradients);
+    TensorList seeds = parts;
+    for (std::size_t i = 0; i < seeds.size(); ++i) {
+      if (!seeds[i].has_value()) seeds[i] = zeros_like(op.outputs[i]);
+    }
+    const Tensors arguments = op.inputs.subspan(outputs);
+    const bool uses_rule = std::ranges::count(wanted.subspan(outputs), true) > 0;
+    append(parts, uses_rule ? rule(arguments, op.outputs, seeds) : TensorList(arguments.size()));
+    if (parts.size() != wanted.size()) {
+      fail(Code::invalid_argument, name, ": the rule gave ", parts.size() - outputs,
+           " gradients for ", arguments.size(), " tensors");
+    }
+    for (std::size_t i = outputs; i < parts.size(); ++i) {
+      if (wanted[i] && parts[i].has_value()) check_rule(name, parts[i], op.inputs[i]);
+    }
+    return parts;
+  }
+
+  [[nodiscard]] std::shared_ptr<const Subprogram> compile(
+      const Site& /*site*/, std::span<const bool> /*needed*/) const override {
+    fail(Code::internal, "a custom gradient was not simplified away");
+  }
+
+  const Rule rule;
+};
+
+inline TensorList without_gradients(Tensors tensors) {
+  TensorList stopped;
+  for (const Tensor& tensor : tensors) stopped.push_back(stop_gradient(tensor));
+  return stopped;
+}
+
+}  // namespace rt::detail
