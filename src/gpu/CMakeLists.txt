@@ -6,17 +6,25 @@ endif()
 
 add_library(rt_cuda STATIC
   blocks.cpp
+  clock.cpp
   core.cpp
   cublaslt.cpp
+  current_gpu.cpp
+  discovery.cpp
+  events.cpp
+  exit_guard.cpp
   expression.cpp
   generated_kernel.cpp
   matmul.cpp
+  module.cpp
   nvrtc.cpp
+  pinned.cpp
   prelude.cpp
   queue.cpp
   schedule.cpp
   source.cpp
   status.cpp
+  stream_lanes.cpp
   toolkit_library.cpp)
 add_library(rt::cuda ALIAS rt_cuda)
 set_target_properties(rt_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -6,24 +6,39 @@
 
 namespace rt::gpu {
 
-static_assert(Device<Cuda<>>);
+static_assert(Device<Cuda<>> && Countable<Cuda<>> && ManagesMemory<Cuda<>> &&
+              OverlapsCopies<Cuda<>>);
 
 struct Core::State {
+  State(const DeviceEnvironment& environment, MakeAllocator make_allocator)
+      : queue(environment, make_allocator) {}
+
   Queue queue;
   Multiplier multiplier{queue};
 };
 
-Core::Core() : state_(std::make_unique<State>()) {}
+Core::Core(const DeviceEnvironment& environment, MakeAllocator make_allocator)
+    : state_(std::make_unique<State>(environment, make_allocator)) {}
 
 Core::~Core() = default;
 
-void Core::use_allocator(AllocatorRef allocator) noexcept {
-  state_->queue.use_allocator(allocator);
+int Core::count() { return count_gpus(); }
+
+std::string Core::description() const { return state_->queue.properties().description; }
+
+Stream Core::stream() const { return {state_->queue.stream()}; }
+
+Lanes& Core::lanes() { return state_->queue.lanes(); }
+
+void* Core::allocate(std::size_t bytes) { return state_->queue.allocate(bytes, stream()); }
+
+void Core::deallocate(std::byte* block, std::size_t bytes) noexcept {
+  state_->queue.deallocate(block, bytes);
 }
 
-std::string Core::description() const { return state_->queue.description(); }
+MemoryStats Core::memory() { return state_->queue.stats(); }
 
-Stream Core::stream() const noexcept { return {state_->queue.stream()}; }
+void Core::trim() { state_->queue.trim(); }
 
 void Core::upload(std::byte* destination, const void* source, std::size_t bytes) {
   state_->queue.copy(destination, source, bytes, cudaMemcpyHostToDevice);

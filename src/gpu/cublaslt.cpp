@@ -6,7 +6,7 @@
 #include <memory>
 #include <utility>
 
-#include "status.hpp"
+#include "exit_guard.hpp"
 #include "toolkit_library.hpp"
 
 namespace rt::gpu {
@@ -46,17 +46,24 @@ const Api& api() {
 void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   fail(status == CUBLAS_STATUS_ALLOC_FAILED ? Code::resource_exhausted : Code::internal,
-       "matmul: cuBLASLt failed on GPU:0: ", api().status_string(status));
+       "matmul: cuBLASLt failed on ", CurrentGpu::name(), ": ", api().status_string(status));
 }
 
-/// Never destroyed: at exit, the library shuts down before a context that was made earlier.
-cublasLtHandle_t handle() {
-  static cublasLtContext* const shared = [] {
+/// A handle serves the GPU that was current when it was made. None is ever destroyed: that waits
+/// for the whole GPU, and at exit the library shuts down before a context that was made earlier.
+cublasLtHandle_t handle_of(const Gpu& current) {
+  struct Handles {
+    std::mutex mutex;
+    std::map<int, cublasLtHandle_t> by_ordinal;
+  };
+  static auto* const handles = new Handles;
+  const std::scoped_lock lock(handles->mutex);
+  if (!handles->by_ordinal.contains(current.ordinal)) {
     cublasLtHandle_t created = nullptr;
     check(api().create(&created));
-    return created;
-  }();
-  return shared;
+    handles->by_ordinal.emplace(current.ordinal, created);
+  }
+  return handles->by_ordinal.at(current.ordinal);
 }
 
 /// `Value` must be the type that cublasLt.h gives for the attribute.
@@ -131,7 +138,7 @@ CublasLt::Algorithm CublasLt::choose(const Problem& problem, Descriptors& descri
   cublasLtMatmulHeuristicResult_t best{};
   int found = 0;
   const cublasStatus_t status =
-      api().heuristic(handle(), &operation, &b, &a, &c, &c, &preference, 1, &best, &found);
+      api().heuristic(handle_, &operation, &b, &a, &c, &c, &preference, 1, &best, &found);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
   check(status);
   if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
@@ -143,13 +150,15 @@ CublasLt::Algorithm CublasLt::algorithm_for(const Problem& problem, Descriptors&
   if (const auto known = algorithms_.find(problem); known != algorithms_.end()) {
     return known->second;
   }
+  if (handle_ == nullptr) handle_ = handle_of(queue_.gpu());
   if (algorithms_.size() == most_cached_algorithms) algorithms_.clear();
   return algorithms_.emplace(problem, choose(problem, descriptors)).first->second;
 }
 
 bool CublasLt::multiply(const Gemm& gemm, const std::byte* a, const std::byte* b, std::byte* c) {
   if (!fits_32_bits(gemm)) return false;
-  const CurrentGpu current;
+  const auto guard = delay_exit();
+  const CurrentGpu current(queue_.gpu());
   Descriptors descriptors(gemm);
   const Problem problem{gemm, alignment_of(a, gemm.a.batch_stride, gemm.dtype),
                         alignment_of(b, gemm.b.batch_stride, gemm.dtype),
@@ -165,9 +174,9 @@ bool CublasLt::multiply(const Gemm& gemm, const std::byte* a, const std::byte* b
   std::align(workspace_alignment, bytes, workspace, padded);
 
   const auto run = [&](auto one, auto zero) {
-    return api().matmul(handle(), &descriptors.operation, &one, b, &descriptors.b, a,
-                        &descriptors.a, &zero, c, &descriptors.c, c, &descriptors.c,
-                        &algorithm->algo, workspace, bytes, queue_.stream());
+    return api().matmul(handle_, &descriptors.operation, &one, b, &descriptors.b, a, &descriptors.a,
+                        &zero, c, &descriptors.c, c, &descriptors.c, &algorithm->algo, workspace,
+                        bytes, queue_.stream());
   };
   check(gemm.dtype == float64 ? run(1.0, 0.0) : run(1.0F, 0.0F));
   return true;

@@ -61,11 +61,12 @@ class CublasLt {
   struct Descriptors;
   using Algorithm = std::optional<cublasLtMatmulHeuristicResult_t>;
 
-  static Algorithm choose(const Problem& problem, Descriptors& descriptors);
+  Algorithm choose(const Problem& problem, Descriptors& descriptors);
   Algorithm algorithm_for(const Problem& problem, Descriptors& descriptors);
 
   Queue& queue_;
   std::mutex mutex_;
+  cublasLtHandle_t handle_ = nullptr;  ///< Set before the first algorithm is chosen.
   std::map<Problem, Algorithm> algorithms_;
 };
 

@@ -7,6 +7,7 @@
 #include <rt/compile/kernel.hpp>
 #include <rt/compile/launch.hpp>
 
+#include "module.hpp"
 #include "queue.hpp"
 #include "schedule.hpp"
 

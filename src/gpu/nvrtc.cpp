@@ -9,7 +9,9 @@
 #include <nvrtc.h>
 
 #include <rt/core/error.hpp>
+#include <rt/core/monitor.hpp>
 
+#include "exit_guard.hpp"
 #include "toolkit_library.hpp"
 
 namespace rt::gpu {
@@ -67,6 +69,8 @@ std::string fetch(nvrtcProgram program, decltype(Api::log_size) get_size, declty
 }  // namespace
 
 std::string compile_source(const std::string& source, int architecture) {
+  const detail::Span compiling("NVRTC");
+  const auto guard = delay_exit();
   const int target = nearest_target(architecture);
   const bool is_known = target == architecture;
   const std::string target_option =

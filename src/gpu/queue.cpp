@@ -1,101 +1,96 @@
 #include "queue.hpp"
 
-#include <iterator>
-
-#include "nvrtc.hpp"
+#include "pinned.hpp"
 #include "status.hpp"
 
 namespace rt::gpu {
-namespace {
 
-std::string version_text(int version) {
-  return detail::join(version / 1000, '.', version % 1000 / 10);
-}
+Queue::Started::Started(const Gpu& its_gpu, const Queue& queue)
+    : gpu(its_gpu),
+      lanes(gpu, queue.applications_stream_),
+      allocator(queue.make_allocator_(queue.memory_)) {}
 
-std::string why_no_gpu(cudaError_t status) {
-  if (status == cudaErrorNoDevice) {
-    return "the NVIDIA driver shows no GPU (if there is one, check CUDA_VISIBLE_DEVICES)";
+Queue::Queue(const DeviceEnvironment& environment, MakeAllocator make_allocator)
+    : ordinal_(environment.index),
+      name_(name_of(ordinal_)),
+      properties_(properties_of(ordinal_)),
+      memory_(environment.memory),
+      applications_stream_(environment.stream),
+      make_allocator_(make_allocator) {
+  if (!applications_stream_) return;
+  const void* handle = applications_stream_->handle;
+  if (handle == cudaStreamPerThread) {
+    fail(Code::invalid_argument, "the options give ", name_,
+         " cudaStreamPerThread, which is another stream on each thread; give it a single stream");
   }
-  if (status != cudaErrorInsufficientDriver) return "CUDA did not start: " + describe(status);
-  // A missing driver and an old one give the same status.
-  int driver = 0;
-  if (!succeeded(cudaDriverGetVersion(&driver)) || driver == 0) {
-    return "no NVIDIA driver is installed";
-  }
-  return detail::join("the NVIDIA driver supports CUDA ", version_text(driver),
-                      ", but this program was built with CUDA ", version_text(CUDART_VERSION),
-                      "; update the driver");
-}
-
-void check_start(cudaError_t status) {
-  if (!succeeded(status)) fail(Code::unavailable, why_no_gpu(status));
-}
-
-}  // namespace
-
-Queue::Queue() {
-  int count = 0;
-  check_start(cudaGetDeviceCount(&count));
-  if (count <= ordinal) check_start(cudaErrorNoDevice);
-
-  cudaDeviceProp properties{};
-  check_start(cudaGetDeviceProperties(&properties, ordinal));
-  const char* name = std::data(properties.name);
-  architecture_ = 10 * properties.major + properties.minor;
-  if (architecture_ < oldest_architecture) {
-    fail(Code::unavailable, "the GPU (", name, ", sm_", architecture_, ") is too old for CUDA ",
-         version_text(CUDART_VERSION), ", which needs sm_", oldest_architecture, " or later");
-  }
-  description_ = detail::join(name, " (sm_", architecture_, ", ", properties.totalGlobalMem >> 20,
-                              " MiB), CUDA ", version_text(CUDART_VERSION));
-
-  const CurrentGpu current;
-  check_start(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+  // To refuse another GPU's stream now. If the stream is this one's, its context exists already.
+  if (handle != nullptr && handle != cudaStreamLegacy) started();
 }
 
 Queue::~Queue() {
-  const CurrentGpu current;
-  succeeded(cudaStreamDestroy(stream_));
+  const Started* parts = started_;
+  if (parts == nullptr) return;
+  const CurrentGpu current(parts->gpu);
+  for (const Lane lane : {Lane::compute, Lane::upload, Lane::download}) {
+    drain(parts->lanes.stream(lane));
+  }
+  memory_.source = {};
+  delete parts;
 }
 
-void Queue::clear(std::byte* block, std::size_t bytes) const {
-  const CurrentGpu current;
-  check(cudaMemsetAsync(block, 0, bytes, stream_), "clear memory");
+Queue::Started& Queue::started() {
+  if (Started* parts = started_) return *parts;
+  const std::scoped_lock lock(starting_);
+  if (started_ == nullptr) {
+    const Gpu gpu = Gpu::start(ordinal_);
+    const CurrentGpu current(gpu);
+    pin_through(gpu);
+    started_ = new Started(gpu, *this);
+  }
+  return *started_;
 }
 
-void Queue::copy(void* destination, const void* source, std::size_t bytes,
-                 cudaMemcpyKind kind) const {
-  const CurrentGpu current;
-  check(cudaMemcpyAsync(destination, source, bytes, kind, stream_), "copy memory");
+void* Queue::allocate(std::size_t bytes, Stream stream) {
+  const CurrentGpu current(gpu());
+  return started().allocator.blocks.allocate(bytes, stream);
+}
+
+void Queue::deallocate(void* block, std::size_t bytes, Stream stream) noexcept {
+  const Started& parts = *started_;
+  const CurrentGpu current(parts.gpu);
+  parts.allocator.blocks.deallocate(block, bytes, stream);
+}
+
+void Queue::deallocate(void* block, std::size_t bytes) noexcept {
+  deallocate(block, bytes, {started_.load()->lanes.stream(Lane::compute)});
+}
+
+void Queue::clear(std::byte* block, std::size_t bytes) {
+  const CurrentGpu current(gpu());
+  check(cudaMemsetAsync(block, 0, bytes, stream()), "clear memory");
+}
+
+void Queue::copy(void* destination, const void* source, std::size_t bytes, cudaMemcpyKind kind) {
+  const CurrentGpu current(gpu());
+  synchronize();  // With pageable memory, the driver would spin until the earlier work is done.
+  check(cudaMemcpyAsync(destination, source, bytes, kind, stream()), "copy memory");
   synchronize();
 }
 
-void Queue::synchronize() const {
-  const CurrentGpu current;
-  check(cudaStreamSynchronize(stream_), "finish its queued work");
+MemoryStats Queue::stats() {
+  if (started_ == nullptr) return {.limit = memory_.limit};
+  const CurrentGpu current(gpu());
+  return started().allocator.stats();
 }
 
-Module::Module(const Queue& queue, const std::string& source, const char* entry)
-    : stream_(queue.stream()) {
-  const std::string image = compile_source(source, queue.architecture());
-  const CurrentGpu current;
-  check(cudaLibraryLoadData(&library_, image.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-        "load a kernel");
-  const cudaError_t status = cudaLibraryGetKernel(&kernel_, library_, entry);
-  if (status != cudaSuccess) cudaLibraryUnload(library_);
-  check(status, "find a loaded kernel");
+void Queue::trim() {
+  if (started_ == nullptr) return;
+  const CurrentGpu current(gpu());
+  started().allocator.trim();
 }
 
-Module::~Module() {
-  const CurrentGpu current;
-  succeeded(cudaStreamSynchronize(stream_));
-  succeeded(cudaLibraryUnload(library_));
-}
-
-void Module::launch(unsigned blocks, unsigned threads, void* argument) const {
-  const CurrentGpu current;
-  check(cudaLaunchKernel(kernel_, dim3(blocks), dim3(threads), &argument, 0, stream_),
-        "launch a kernel");
+void Queue::synchronize() {
+  if (started_ != nullptr) lanes().synchronize(Lane::compute);
 }
 
 }  // namespace rt::gpu

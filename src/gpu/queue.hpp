@@ -1,64 +1,74 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <mutex>
+#include <optional>
 #include <string>
-
-#include <cuda_runtime_api.h>
 
 #include <rt/device/cuda.hpp>
 
+#include "discovery.hpp"
+#include "stream_lanes.hpp"
+
 namespace rt::gpu {
 
-/// The GPU, its stream, and the memory that work on that stream borrows.
+/// A GPU with its lanes and its memory. It starts when something first needs one of the three.
 class Queue {
  public:
-  /// Memory for the work that is queued while it lives.
-  struct Scratch : detail::Scratch<AllocatorRef> {
+  /// Memory for the work that is queued on the compute lane while it lives.
+  struct Scratch : detail::Scratch<Queue> {
     Scratch(Queue& queue, std::size_t bytes)
-        : detail::Scratch<AllocatorRef>(queue.allocator_, bytes, "GPU:0", {queue.stream_}) {}
+        : detail::Scratch<Queue>(queue, bytes, queue.name_, {queue.stream()}) {}
   };
 
-  /// Throws `Code::unavailable`, saying why, if there is no GPU to use.
-  Queue();
+  /// Throws `Code::unavailable`, saying why, if there is no such GPU to use.
+  Queue(const DeviceEnvironment& environment, MakeAllocator make_allocator);
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
+  /// Waits for the lanes.
   ~Queue();
 
-  [[nodiscard]] const std::string& description() const { return description_; }
-  [[nodiscard]] int architecture() const { return architecture_; }
-  [[nodiscard]] cudaStream_t stream() const { return stream_; }
+  [[nodiscard]] const Properties& properties() const { return properties_; }
+  const Gpu& gpu() { return started().gpu; }
+  StreamLanes& lanes() { return started().lanes; }
+  cudaStream_t stream() { return lanes().stream(Lane::compute); }
 
-  void use_allocator(AllocatorRef allocator) noexcept { allocator_ = allocator; }
+  void* allocate(std::size_t bytes, Stream stream);
+  void deallocate(void* block, std::size_t bytes, Stream stream) noexcept;
+  /// Of a block for the compute lane.
+  void deallocate(void* block, std::size_t bytes) noexcept;
 
   /// Queues the zeroing of device memory.
-  void clear(std::byte* block, std::size_t bytes) const;
-  /// Copies after the queued work, and waits.
-  void copy(void* destination, const void* source, std::size_t bytes, cudaMemcpyKind kind) const;
-  void synchronize() const;
+  void clear(std::byte* block, std::size_t bytes);
+  /// Copies after the work on the compute lane, and waits.
+  void copy(void* destination, const void* source, std::size_t bytes, cudaMemcpyKind kind);
+
+  // These three do not start the GPU.
+  MemoryStats stats();
+  void trim();
+  void synchronize();
 
  private:
-  std::string description_;
-  int architecture_ = 0;
-  cudaStream_t stream_ = nullptr;
-  AllocatorRef allocator_;
-};
+  /// Made and destroyed with the GPU current.
+  struct Started {
+    Started(const Gpu& its_gpu, const Queue& queue);
 
-/// One generated kernel, compiled and loaded. It must not outlive its queue.
-class Module {
- public:
-  Module(const Queue& queue, const std::string& source, const char* entry);
-  Module(const Module&) = delete;
-  Module& operator=(const Module&) = delete;
-  /// Waits for the queued launches.
-  ~Module();
+    Gpu gpu;
+    StreamLanes lanes;
+    AnyManagedAllocator allocator;
+  };
 
-  /// `argument` is the kernel's only one, and is copied before this returns.
-  void launch(unsigned blocks, unsigned threads, void* argument) const;
+  Started& started();
 
- private:
-  cudaStream_t stream_;
-  cudaLibrary_t library_ = nullptr;
-  cudaKernel_t kernel_ = nullptr;
+  int ordinal_;
+  std::string name_;
+  Properties properties_;
+  MemoryOptions memory_;
+  std::optional<Stream> applications_stream_;
+  MakeAllocator make_allocator_;
+  std::mutex starting_;
+  std::atomic<Started*> started_ = nullptr;  ///< Owned.
 };
 
 }  // namespace rt::gpu

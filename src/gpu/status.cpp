@@ -2,11 +2,14 @@
 
 #include <rt/core/error.hpp>
 
+#include "current_gpu.hpp"
+
 namespace rt::gpu {
 
 bool succeeded(cudaError_t status) noexcept {
   if (status == cudaSuccess) return true;
-  cudaGetLastError();
+  // cudaErrorNotReady need not replace an earlier error, which is then the application's.
+  if (cudaPeekAtLastError() == status) cudaGetLastError();
   return false;
 }
 
@@ -17,17 +20,7 @@ std::string describe(cudaError_t status) {
 void check(cudaError_t status, std::string_view action) {
   if (succeeded(status)) return;
   fail(status == cudaErrorMemoryAllocation ? Code::resource_exhausted : Code::internal,
-       "GPU:0 could not ", action, ": ", describe(status));
-}
-
-CurrentGpu::CurrentGpu() noexcept {
-  int current = ordinal;
-  if (!succeeded(cudaGetDevice(&current)) || current == ordinal) return;
-  if (succeeded(cudaSetDevice(ordinal))) previous_ = current;
-}
-
-CurrentGpu::~CurrentGpu() {
-  if (previous_ != ordinal) succeeded(cudaSetDevice(previous_));
+       CurrentGpu::name(), " could not ", action, ": ", describe(status));
 }
 
 }  // namespace rt::gpu

@@ -22,15 +22,22 @@ ToolkitLibrary::ToolkitLibrary(std::string_view name, const std::string& compani
   if (!companion.empty()) load(folder + companion);
   handle_ = load(folder + file);
   if (handle_ == nullptr) {
-    fail(Code::unavailable, "GPU:0 needs ", file, " from the CUDA Toolkit, which did not load (",
+    fail(Code::unavailable, "a GPU needs ", file, " from the CUDA Toolkit, which did not load (",
          reason, "); install it, or add its folder to LD_LIBRARY_PATH");
   }
+}
+
+ToolkitLibrary ToolkitLibrary::driver() {
+  ToolkitLibrary library;
+  library.handle_ = load("libcuda.so.1");
+  if (library.handle_ == nullptr) fail(Code::unavailable, "the driver's libcuda.so.1 did not load");
+  return library;
 }
 
 ToolkitLibrary::Symbol ToolkitLibrary::find(const char* function) const {
   void* address = dlsym(handle_, function);
   if (address == nullptr) {
-    fail(Code::unavailable, "GPU:0 needs ", function, ", which the installed CUDA Toolkit lacks");
+    fail(Code::unavailable, "a GPU needs ", function, ", which the installed CUDA lacks");
   }
   return {address};
 }

@@ -24,9 +24,14 @@ class ToolkitLibrary {
   /// opens by name, is loaded from there too. Throws `Code::unavailable`.
   explicit ToolkitLibrary(std::string_view name, const std::string& companion = {});
 
+  /// The library of the NVIDIA driver, which the CUDA runtime has loaded by now.
+  static ToolkitLibrary driver();
+
   [[nodiscard]] Symbol find(const char* function) const;
 
  private:
+  ToolkitLibrary() = default;
+
   void* handle_ = nullptr;
 };
 

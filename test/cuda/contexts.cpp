@@ -49,7 +49,15 @@ struct Recorder : Cpu<> {
 
 }  // namespace
 
-ContextPtr make_cuda() { return std::make_unique<Context<Devices<Cuda<>, Cpu<>>>>(); }
+ContextPtr make_cuda(const Options& options) {
+  return std::make_unique<Context<Devices<Cuda<>, Cpu<>>>>(options);
+}
+
+std::function<ContextPtr(const Options&)> cuda_manager(const Options& options) {
+  return [manager = DeviceManager<Devices<Cuda<>, Cpu<>>>(options)](const Options& own) {
+    return ContextPtr(new Context(manager, own));
+  };
+}
 
 std::vector<Specialization> specializations_of(
     const std::function<void(AbstractContext&)>& program) {

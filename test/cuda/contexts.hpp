@@ -11,7 +11,9 @@
 namespace rt::test {
 
 /// `Cuda<>`, and then the CPU.
-ContextPtr make_cuda();
+ContextPtr make_cuda(const Options& options = {});
+/// Makes contexts like that, which share the devices of one manager.
+std::function<ContextPtr(const Options&)> cuda_manager(const Options& options);
 
 /// What `Cuda<>` hands to its code generator.
 struct Specialization {

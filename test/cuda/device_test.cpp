@@ -1,36 +1,23 @@
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
+#include <string>
 #include <vector>
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <rt/device/cuda.hpp>
 
-#include "cuda/contexts.hpp"
 #include "cuda/new_process.hpp"
+#include "cuda/on_gpu.hpp"
 #include "cuda/training.hpp"
+#include "gpu/toolkit_library.hpp"
 #include "support/checks.hpp"
 #include "support/op_table.hpp"
 
 /// The tests that need a GPU. They are skipped where there is none.
 namespace rt::test {
 namespace {
-
-class OnGpu : public testing::Test {
- protected:
-  void SetUp() override {
-    try {
-      RecordProperty("device", ctx.device("GPU").description());
-    } catch (const Error& error) {
-      if (error.code() != Code::unavailable) throw;
-      GTEST_SKIP() << error.what();
-    }
-  }
-
-  ContextPtr owner = make_cuda();
-  AbstractContext& ctx = *owner;
-};
 
 class OpsOnGpu : public OnGpu, public testing::WithParamInterface<OpCase> {};
 
@@ -42,27 +29,6 @@ TEST_P(OpsOnGpu, MatchTheReference) {
 
 INSTANTIATE_TEST_SUITE_P(Table, OpsOnGpu, testing::ValuesIn(op_cases()),
                          testing::PrintToStringParamName());
-
-TEST_F(OnGpu, ValuesSurviveTransfers) {
-  std::vector<std::int32_t> values(300'000);
-  std::iota(values.begin(), values.end(), 0);
-  const Tensor far = ctx.tensor(values, {values.size()});
-  const Tensor near = far.to("CPU:0");
-  EXPECT_EQ(far.device().name(), "GPU:0");
-  EXPECT_EQ(near.to_vector<std::int32_t>(), values);
-  EXPECT_TRUE(holds(slice(near, 0, 5, 12, 3).to("GPU:0") + 1, {6, 9, 12}));
-  EXPECT_TRUE(holds(flip(slice(far, 0, 0, 3), 0).to("CPU:0"), {2, 1, 0}));
-}
-
-TEST_F(OnGpu, AFreedBlockIsReused) {
-  CallingThread workers;
-  Cuda<> device({workers});
-  auto* block = static_cast<std::byte*>(device.allocate(1000));
-  ASSERT_NE(block, nullptr);
-  device.deallocate(block, 1000);
-  ASSERT_EQ(device.allocate(990), block);
-  device.deallocate(block, 990);
-}
 
 TEST_F(OnGpu, ReuseWaitsForQueuedReaders) {
   std::vector<Tensor> sums(16);
@@ -77,6 +43,14 @@ TEST_F(OnGpu, RecoversFromRunningOutOfMemory) {
                     [&] { return ctx.arange(std::int64_t{1} << 40); }));
   EXPECT_EQ(cudaPeekAtLastError(), cudaSuccess);
   EXPECT_TRUE(holds(ctx.arange(3) + 1, {1, 2, 3}));
+}
+
+TEST_F(OnGpu, RunningOutOfScratchMemoryNamesTheUseAndTheLimit) {
+  const ContextPtr small = make_cuda({.devices = {{"GPU", {.limit = 768}}}});
+  const Tensor x = vector_of(*small, {1, 2, 3});
+  const Tensor index = small->arange(1);
+  EXPECT_TRUE(fails(Code::resource_exhausted, {"GPU:0", "more bytes", "768 in use", "limit of 768"},
+                    [&] { return take(x, index); }));
 }
 
 TEST_F(OnGpu, RecoversFromABadIndex) {
@@ -129,16 +103,92 @@ TEST_F(OnGpu, ThreadsShareTheDevice) {
   });
 }
 
-TEST_F(OnGpu, LeavesTheCurrentGpuAsItWas) {
-  int count = 0;
-  ASSERT_EQ(cudaGetDeviceCount(&count), cudaSuccess);
-  if (count < 2) GTEST_SKIP() << "needs two GPUs";
-  ASSERT_EQ(cudaSetDevice(1), cudaSuccess);
-  train_classifier(*make_cuda());
-  int current = 0;
-  EXPECT_EQ(cudaGetDevice(&current), cudaSuccess);
-  EXPECT_EQ(current, 1);
-  EXPECT_EQ(cudaSetDevice(0), cudaSuccess);
+int current_gpu() {
+  int ordinal = -1;
+  EXPECT_EQ(cudaGetDevice(&ordinal), cudaSuccess);
+  return ordinal;
+}
+
+/// Whether the process has a context on a GPU.
+bool has_started(int ordinal) {
+  const gpu::ToolkitLibrary driver = gpu::ToolkitLibrary::driver();
+  const decltype(&cuDeviceGet) get_device = driver.find("cuDeviceGet");
+  const decltype(&cuDevicePrimaryCtxGetState) get_state = driver.find("cuDevicePrimaryCtxGetState");
+  CUdevice device = 0;
+  unsigned flags = 0;
+  int is_active = 0;
+  EXPECT_EQ(get_device(&device, ordinal), CUDA_SUCCESS);
+  EXPECT_EQ(get_state(device, &flags, &is_active), CUDA_SUCCESS);
+  return is_active != 0;
+}
+
+/// An allocator of the application's, for the last GPU.
+struct OnLastGpu {
+  OnLastGpu() { expect_current(); }
+  OnLastGpu(const OnLastGpu&) = delete;
+  OnLastGpu& operator=(const OnLastGpu&) = delete;
+  ~OnLastGpu() { expect_current(); }
+
+  static void* allocate(std::size_t bytes, Stream stream) {
+    expect_current();
+    return CudaBlocks::allocate(bytes, stream);
+  }
+  static void deallocate(void* block, std::size_t bytes, Stream stream) noexcept {
+    expect_current();
+    CudaBlocks::deallocate(block, bytes, stream);
+  }
+  static void expect_current() { EXPECT_EQ(current_gpu(), Cuda<>::count() - 1); }
+};
+
+TEST_F(OnGpu, AnAllocatorAlwaysFindsItsGpuCurrent) {
+  CallingThread workers;
+  Cuda<Caching<OnLastGpu>> device({workers, Cuda<>::count() - 1});
+  auto* block = static_cast<std::byte*>(device.allocate(1000));
+  ASSERT_NE(block, nullptr);
+  device.deallocate(block, 1000);
+  ASSERT_EQ(device.allocate(990), block);
+  device.deallocate(block, 990);
+  device.trim();
+  EXPECT_EQ(device.memory().reserved, 0U);
+  device.deallocate(static_cast<std::byte*>(device.allocate(1)), 1);
+  EXPECT_EQ(current_gpu(), 0);
+}
+
+TEST_F(OnGpu, OnlyAGpuThatIsUsedStarts) {
+  expect_clean_exit([] {
+    const int last = Cuda<>::count() - 1;
+    ContextPtr context = make_cuda({.devices = {{"GPU", {.limit = 1 << 28}}}});
+    const Tensor early = context->tensor<float>({1, 2, 3, 4}, {2, 2}, {true, true});
+    context->synchronize();
+    context->device("GPU:0").trim();
+    EXPECT_EQ(context->device("GPU:0").memory().limit, 1U << 28);
+    EXPECT_FALSE(has_started(0) || has_started(last));
+    {
+      const Scope scope = context->on("GPU:" + std::to_string(last));
+      EXPECT_TRUE(holds(matmul(early, early) + 1, {8, 11, 16, 23}));
+    }
+    context.reset();
+    for (int ordinal = 0; ordinal <= last; ++ordinal) {
+      EXPECT_EQ(has_started(ordinal), ordinal == last);
+    }
+    cudaPointerAttributes attributes{};
+    EXPECT_EQ(cudaPointerGetAttributes(&attributes, early.state().data), cudaSuccess);
+    EXPECT_EQ(attributes.type, cudaMemoryTypeHost) << "it was never pinned";
+  });
+}
+
+TEST_F(OnGpu, EachWorksWhicheverIsCurrentAndLeavesItSo) {
+  if (Cuda<>::count() < 2) GTEST_SKIP() << "needs two GPUs";
+  for (const int current : {1, 0}) {
+    ASSERT_EQ(cudaSetDevice(current), cudaSuccess);
+    const std::string other = "GPU:" + std::to_string(1 - current);
+    const Scope scope = ctx.on(other);
+    const Tensor m = ctx.tensor<float>({1, 2, 3, 4}, {2, 2});
+    EXPECT_TRUE(holds(take(matmul(m, m), ctx.arange(1)), {7, 10}));
+    EXPECT_TRUE(fails(Code::resource_exhausted, {other},
+                      [&] { return ctx.arange(std::int64_t{1} << 40); }));
+    EXPECT_EQ(current_gpu(), current);
+  }
 }
 
 /// Made before `main`, and so destroyed after CUDA has shut down.
@@ -149,6 +199,16 @@ TEST_F(OnGpu, AStaticTensorMayOutliveCuda) {
     const Tensor x = make_cuda()->ones({8, 8});
     outlives_cuda = matmul(x, x) + 1;
     EXPECT_EQ(outlives_cuda.device().type(), "GPU");
+  });
+}
+
+TEST_F(OnGpu, AProcessMayExitWhileAsyncOpsAreStillToBeCompiled) {
+  expect_clean_exit([] {
+    static const ContextPtr context = make_cuda({.async = true});
+    const Tensor x = context->ones({8, 8});
+    EXPECT_TRUE(holds(sum(matmul(x, x)), {512}));
+    for (const DType dtype : {float32, float64})
+      tanh(exp(matmul(astype(x, dtype), astype(x, dtype))));
   });
 }
 

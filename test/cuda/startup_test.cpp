@@ -5,6 +5,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include <rt/device/cuda.hpp>
+
 #include "cuda/contexts.hpp"
 #include "cuda/new_process.hpp"
 #include "support/checks.hpp"
@@ -13,9 +15,9 @@
 namespace rt::test {
 namespace {
 
-ContextPtr start_without_gpu() {
+ContextPtr start_without_gpu(const Options& options = {}) {
   setenv("CUDA_VISIBLE_DEVICES", "-1", 1);  // NOLINT(concurrency-mt-unsafe)
-  return make_cuda();
+  return make_cuda(options);
 }
 
 TEST(WithoutGpu, TheCpuDoesTheWork) {
@@ -39,6 +41,43 @@ TEST(WithoutGpu, AskingForItSaysWhy) {
     EXPECT_TRUE(fails(Code::unavailable, {"GPU", reason}, [&] { return x.to("GPU:0"); }));
     EXPECT_TRUE(fails(Code::unavailable, {"GPU", reason}, [&] { return ctx->on("GPU"); }));
     EXPECT_TRUE(holds(x + x, {2, 2}));
+  });
+}
+
+TEST(WithoutGpu, NothingIsPinned) {
+  expect_clean_exit([] {
+    const ContextPtr ctx = start_without_gpu();
+    EXPECT_EQ(Cuda<>::count(), 0);
+    EXPECT_EQ(CudaPinnedBlocks::allocate(4096, {}), nullptr);
+    const Tensor x = ctx->tensor(Floats(1000, 1), {1000}, {.gpu_compatible = true});
+    EXPECT_FALSE(x.is_pinned());
+    EXPECT_TRUE(holds(sum(x), {1000}));
+  });
+}
+
+TEST(WithoutGpu, SoftPlacementFallsBackToTheCpu) {
+  expect_clean_exit([] {
+    const ContextPtr ctx = start_without_gpu({.soft_placement = true});
+    for (const char* name : {"GPU", "GPU:0", "GPU:1"}) {
+      const Scope scope = ctx->on(name);
+      const Tensor y = ctx->ones({2}) + 1;
+      EXPECT_EQ(home(y), "CPU:0");
+      EXPECT_TRUE(holds(y, {2, 2}));
+    }
+  });
+}
+
+TEST(WithoutGpu, ItsOptionsAreHarmless) {
+  expect_clean_exit([] {
+    for (const int count : {0, 1, 4}) {
+      const ContextPtr ctx = start_without_gpu(
+          {.device_count = {{"GPU", count}},
+           .devices = {
+               {"GPU", {.limit = 1 << 20, .grows = false}}, {"GPU:0", {}, Stream{}}, {"GPU:3"}}});
+      EXPECT_EQ(ctx->devices().size(), 1U);
+      EXPECT_TRUE(holds(ctx->ones({2}) + 1, {2, 2}));
+      ctx->synchronize();
+    }
   });
 }
 

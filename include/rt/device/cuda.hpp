@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -9,62 +10,65 @@
 #include <rt/device/caching.hpp>
 #include <rt/device/counted.hpp>
 #include <rt/device/device.hpp>
+#include <rt/device/pool.hpp>
 
 namespace rt {
 
-/// Blocks of GPU memory, straight from the driver. Both calls are slow, and `deallocate` waits for
-/// the stream, so put `Caching` in front.
+/// Blocks of the current GPU's memory, straight from the driver. Both calls are slow, and
+/// `deallocate` waits for the stream, so put `Pool` or `Caching` in front.
 struct CudaBlocks {
+  static void* allocate(std::size_t bytes, Stream stream);
+  static void deallocate(void* block, std::size_t bytes, Stream stream) noexcept;
+};
+
+/// Blocks of host memory that are pinned for every GPU; null if there is no GPU. Taking one starts
+/// no GPU: until rt first uses one, the pinning is put off. No copy may be using a block that is
+/// given back. Both calls are slow.
+struct CudaPinnedBlocks {
   static void* allocate(std::size_t bytes, Stream stream);
   static void deallocate(void* block, std::size_t bytes, Stream stream) noexcept;
 };
 
 namespace gpu {
 
-/// An allocator with its type erased. The allocator must outlive it.
-class AllocatorRef {
- public:
-  AllocatorRef() = default;
-
-  template <Allocator A>
-  explicit AllocatorRef(A* allocator)
-      : allocator_(allocator),
-        allocate_([](void* erased, std::size_t bytes, Stream stream) {
-          return static_cast<A*>(erased)->allocate(bytes, stream);
-        }),
-        deallocate_([](void* erased, void* block, std::size_t bytes, Stream stream) noexcept {
-          static_cast<A*>(erased)->deallocate(block, bytes, stream);
-        }),
-        stats_([](void* erased) { return static_cast<A*>(erased)->stats(); }) {}
-
-  [[nodiscard]] MemoryStats stats() const { return stats_(allocator_); }
-
-  [[nodiscard]] void* allocate(std::size_t bytes, Stream stream) const {
-    return allocate_(allocator_, bytes, stream);
-  }
-  void deallocate(void* block, std::size_t bytes, Stream stream) const noexcept {
-    deallocate_(allocator_, block, bytes, stream);
+/// A `ManagedAllocator` of any type.
+struct AnyManagedAllocator {
+  template <ManagedAllocator A>
+  static AnyManagedAllocator make(const MemoryOptions& options) {
+    const auto made = std::make_shared<A>(options);
+    return {made, [made] { return made->stats(); }, [made] { made->trim(); }};
   }
 
- private:
-  void* allocator_ = nullptr;
-  void* (*allocate_)(void*, std::size_t, Stream) = nullptr;
-  void (*deallocate_)(void*, void*, std::size_t, Stream) noexcept = nullptr;
-  MemoryStats (*stats_)(void*) = nullptr;
+  AnyAllocator blocks;
+  std::function<MemoryStats()> stats;
+  std::function<void()> trim;
 };
 
-/// The compiled part of `Cuda`. The concept `Device` gives the contract of each function.
+using MakeAllocator = AnyManagedAllocator (*)(const MemoryOptions&);
+
+/// The compiled part of `Cuda`. The concepts in device.hpp give the contract of each function.
 class Core {
  public:
   static constexpr std::string_view type = "GPU";
   static constexpr MemorySpace space = MemorySpace::device;
+  using Pinned = Pool<CudaPinnedBlocks>;
 
   Core(const Core&) = delete;
   Core& operator=(const Core&) = delete;
 
+  /// How many GPUs CUDA shows; 0 without a driver.
+  static int count();
+
   [[nodiscard]] std::string description() const;
-  /// Holds the `cudaStream_t` on which all work is queued.
-  [[nodiscard]] Stream stream() const noexcept;
+  /// Holds the `cudaStream_t` of the compute lane.
+  [[nodiscard]] Stream stream() const;
+  Lanes& lanes();
+
+  void* allocate(std::size_t bytes);
+  void deallocate(std::byte* block, std::size_t bytes) noexcept;
+  MemoryStats memory();
+  void trim();
+
   void upload(std::byte* destination, const void* source, std::size_t bytes);
   void download(void* destination, const std::byte* source, std::size_t bytes);
   std::shared_ptr<CompiledKernel> compile(const Kernel& kernel);
@@ -72,11 +76,8 @@ class Core {
   void synchronize();
 
  protected:
-  Core();
+  Core(const DeviceEnvironment& environment, MakeAllocator make_allocator);
   ~Core();
-
-  /// Names the source of scratch memory, before any work is asked for.
-  void use_allocator(AllocatorRef allocator) noexcept;
 
  private:
   struct State;
@@ -85,23 +86,15 @@ class Core {
 
 }  // namespace gpu
 
-/// The first GPU that CUDA shows, driven through one stream of its own. Link `rt::cuda`.
+/// The GPU whose CUDA ordinal is the environment's index. Link `rt::cuda`.
 ///
-/// The allocator is made after the GPU has started, and is destroyed while the stream exists.
-template <Allocator Alloc = Caching<CudaBlocks>>
+/// The GPU starts, and the allocator is made, on first use. The allocator is made, called and
+/// destroyed with that GPU current, and while its stream exists.
+template <Allocator Alloc = Pool<CudaBlocks>>
 class Cuda : public gpu::Core {
  public:
-  explicit Cuda(const DeviceEnvironment& /*environment*/) {
-    use_allocator(gpu::AllocatorRef(&allocator_));
-  }
-
-  void* allocate(std::size_t bytes) { return allocator_.allocate(bytes, stream()); }
-  void deallocate(std::byte* block, std::size_t bytes) noexcept {
-    allocator_.deallocate(block, bytes, stream());
-  }
-
- private:
-  Managed<Alloc> allocator_;
+  explicit Cuda(const DeviceEnvironment& environment)
+      : Core(environment, gpu::AnyManagedAllocator::make<Managed<Alloc>>) {}
 };
 
 }  // namespace rt
