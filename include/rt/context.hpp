@@ -11,11 +11,13 @@
 namespace rt {
 
 template <class DeviceList = Devices<Cpu<>>, Placement Policy = placement::Silent>
-class Context;
+class Context {
+  static_assert(sizeof(DeviceList*) == 0, "wrap the devices in a list: Context<Devices<...>>");
+};
 
 /// Devices, with their memory, threads and caches. Any thread may use it. Tensors, variables, tapes
 /// and jitted functions share its state, and go on working after it is destroyed.
-template <Device... Members, Placement Policy>
+template <class... Members, Placement Policy>
 class Context<Devices<Members...>, Policy> final : public detail::ForwardingContext {
   using Manager = DeviceManager<Devices<Members...>>;
 

@@ -17,21 +17,38 @@
 #include <rt/exec/options.hpp>
 
 namespace rt {
+namespace detail {
+
+/// Checks one member of a device list. For a constraint on the whole pack, GCC names neither the
+/// type that is wrong nor what it lacks.
+template <class D>
+struct ListedDevice {
+  static_assert(Device<D>, "a type in the device list is not an rt::Device");
+  static constexpr std::string_view type{};
+};
+
+template <Device D>
+struct ListedDevice<D> {
+  static constexpr std::string_view type = D::type;
+};
+
+}  // namespace detail
 
 template <class DeviceList = Devices<Cpu<>>>
 class DeviceManager;
 
 /// Started devices, with their memory and threads, for contexts to share. Copies share them too,
 /// and they last as long as any manager, context or tensor uses them.
-template <Device... Members>
+template <class... Members>
 class DeviceManager<Devices<Members...>> {
   static constexpr auto members = boost::hana::tuple_t<Members...>;
 
  public:
   /// How many members are of the same kind as `D`, whatever their allocators and back ends.
-  template <Device D>
+  template <class D>
   static constexpr std::size_t listed = decltype(boost::hana::count_if(members, [](auto member) {
-    return boost::hana::bool_c < std::string_view(decltype(member)::type::type) == D::type > ;
+    using Member = detail::ListedDevice<typename decltype(member)::type>;
+    return boost::hana::bool_c<(Member::type == detail::ListedDevice<D>::type)>;
   }))::value;
 
   static_assert(sizeof...(Members) > 0, "a context needs a device");
@@ -56,7 +73,11 @@ class DeviceManager<Devices<Members...>> {
 
  private:
   static constexpr auto kinds = [](auto... member) {
-    return std::array{detail::DeviceSet::kind_of<typename decltype(member)::type>()...};
+    if constexpr ((Device<Members> && ...)) {
+      return std::array{detail::DeviceSet::kind_of<typename decltype(member)::type>()...};
+    } else {  // The mistake has been reported.
+      return std::span<const detail::DeviceSet::Kind>();
+    }
   };
 
   std::shared_ptr<detail::DeviceSet> set_;

@@ -71,8 +71,8 @@ concept OverlapsCopies = Allocator<typename D::Pinned> && requires(D device) {
   { device.lanes() } -> std::convertible_to<Lanes&>;
 };
 
-/// The devices of a context, by priority.
-template <Device... Members>
+/// The devices of a context, by priority. Each is a `Device`, which the context checks.
+template <class... Members>
 struct Devices {};
 
 }  // namespace rt
