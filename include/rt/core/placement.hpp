@@ -14,14 +14,17 @@ class Tensor;
 struct PlacementRequest {
   std::string_view op;
   std::span<const AbstractDevice* const> devices;  ///< Those that can run it, by priority.
-  const AbstractDevice* first_input;               ///< Null if the op has no tensor input.
-  /// They may be traced or pending, so only their dtypes, shapes and devices are there to read.
+  /// Null if the op has no tensor input. It is not among `devices` if it cannot run the op.
+  const AbstractDevice* first_input;
+  /// They may be traced or pending, so only their dtypes, shapes and devices are there to read. One
+  /// that `is_literal` is on no device.
   std::span<const Tensor* const> inputs{};
 };
 
-/// Decides where an op runs when nothing else says, and whether an input may be copied there. The
-/// answers depend only on the arguments, because a compiled function keeps them. A policy with
-/// `static constexpr bool warns = true` has each such copy reported to the log.
+/// Decides where an op runs when nothing else says, and whether an input may be copied there.
+/// `choose` returns one of `devices`, or `first_input`. The answers depend only on the arguments,
+/// because a compiled function keeps them. A policy with `static constexpr bool warns = true` has
+/// each such copy reported to the log.
 template <class P>
 concept Placement =
     requires(const PlacementRequest& request, const Tensor& input, const AbstractDevice& device) {
@@ -38,15 +41,16 @@ struct PlacementRules {
   bool warns = false;
 };
 
+template <class P>
+concept Warns = requires { requires P::warns; };
+
 template <Placement P>
 constexpr PlacementRules rules_of() {
   return {
       [](const PlacementRequest& request) -> const AbstractDevice& { return P::choose(request); },
       [](const Tensor& input, const AbstractDevice& to) { return P::may_copy(input, to); },
-      requires {requires P::warns;
+      Warns<P>};
 }
-};  // namespace detail
-}  // namespace rt
 
 }  // namespace detail
 }  // namespace rt
