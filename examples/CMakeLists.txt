@@ -10,6 +10,29 @@ if(TARGET rt::cuda)
   target_compile_definitions(fashion_mnist PRIVATE RT_EXAMPLE_CUDA)
 endif()
 
+foreach(example custom_allocator custom_device custom_op custom_placement)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE rt::rt rt_warnings)
+  add_test(NAME example.${example} COMMAND ${example})
+endforeach()
+
+# nvcc is called directly, because CMake's CUDA language lacks C++20 before version 3.25.2.
+if(TARGET rt::cuda AND CUDAToolkit_NVCC_EXECUTABLE)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/custom_op.cu.o)
+  add_custom_command(OUTPUT ${object}
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O2 -arch=all-major -Werror=all-warnings
+      -Xcompiler=-fPIC,-Wall,-Wextra,-Wshadow,-Wconversion,-Werror
+      -I${PROJECT_SOURCE_DIR}/include -MD -MF ${object}.d
+      -c ${CMAKE_CURRENT_SOURCE_DIR}/custom_op.cu -o ${object}
+    DEPENDS custom_op.cu
+    DEPFILE ${object}.d
+    VERBATIM)
+  target_sources(custom_op PRIVATE ${object})
+  target_link_libraries(custom_op PRIVATE rt::cuda CUDA::cudart_static)
+  target_compile_definitions(custom_op PRIVATE RT_EXAMPLE_CUDA)
+  set_tests_properties(example.custom_op PROPERTIES LABELS cuda)
+endif()
+
 add_test(NAME example.fit_line COMMAND fit_line)
 set_tests_properties(example.fit_line PROPERTIES PASS_REGULAR_EXPRESSION "\\[ 3, -1\\]")
 
