@@ -50,14 +50,16 @@ rt_add_test(rt_runtime_tests
   borrowed_threads_test.cpp
   by_name_functions_test.cpp
   caching_test.cpp
+  device_laws_test.cpp
   devices_test.cpp
-    exec_test.cpp
+  exec_test.cpp
   jit_cache_test.cpp
-
+  placement_laws_test.cpp
   pool_test.cpp
   support/simulated_accelerator.cpp
   LIBRARIES rt_runtime_cases
   LABELS runtime)
+target_include_directories(rt_runtime_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
 rt_add_test(rt_tests
   by_name_test.cpp
@@ -83,6 +85,18 @@ add_executable(rt_standalone standalone.cpp)
 target_link_libraries(rt_standalone PRIVATE rt::rt rt_warnings)
 target_compile_definitions(rt_standalone PRIVATE RT_NO_XBYAK)
 add_test(NAME Standalone.RunsWithoutXbyak COMMAND rt_standalone)
+
+add_subdirectory(compile)
+
+# A program that does not link rt::cuda has nothing of CUDA in it. The last test is the control.
+set(check_cuda bash ${CMAKE_CURRENT_SOURCE_DIR}/check_cuda_symbols.sh)
+add_test(NAME CudaSymbols.NoneWithCpu COMMAND ${check_cuda} absent $<TARGET_FILE:fit_line>)
+add_test(NAME CudaSymbols.NoneWithSimulated
+  COMMAND ${check_cuda} absent $<TARGET_FILE:custom_placement>)
+if(TARGET rt::cuda)
+  add_test(NAME CudaSymbols.FoundWithCuda
+    COMMAND ${check_cuda} present $<TARGET_FILE:fashion_mnist>)
+endif()
 
 # Each public header compiles alone.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS

@@ -7,6 +7,8 @@
 #include <rt/device/pool.hpp>
 #include <rt/laws/allocator.hpp>
 
+#include "custom_allocator.hpp"
+
 // Outside `rt`, as a user's tests are.
 namespace application {
 namespace {
@@ -24,6 +26,8 @@ INSTANTIATE_TYPED_TEST_SUITE_P(HostBlocks, AllocatorLaws, testing::Types<rt::Hos
 INSTANTIATE_TYPED_TEST_SUITE_P(Counted, AllocatorLaws, testing::Types<Counted>);
 INSTANTIATE_TYPED_TEST_SUITE_P(Caching, AllocatorLaws, testing::Types<Caching>);
 INSTANTIATE_TYPED_TEST_SUITE_P(Pool, AllocatorLaws, testing::Types<Pool>);
+INSTANTIATE_TYPED_TEST_SUITE_P(SecretPages, AllocatorLaws, testing::Types<SecretPages>);
+INSTANTIATE_TYPED_TEST_SUITE_P(Budget, AllocatorLaws, testing::Types<Budget>);
 
 TEST(CountedAllocator, CountsExactSizesAndKeepsNothing) {
   Counted counted({.limit = 1001});
