@@ -159,6 +159,9 @@ class Comparison : public ByName {
     expect(part.attribute("step", 2), slice(x, 1, 0, 3, 2));
     expect(call("update_slice", {x, m}).attribute("axis", -1).attribute("start", 1),
            update_slice(x, m, -1, 1));
+    expect(call("concat", {x, m}).attribute("axis", 1), concat({x, m}, 1));
+    expect(call("stack", {x, x, x}), stack({x, x, x}));
+    expect(call("compress", {x, vec({0, 1}) > 0}), slice(x, 0, 1, 2));
     expect(call("take", {x, indices}), take(x, indices));
     expect(call("take", {x, indices}).attribute("axis", 1), take(x, indices, 1));
     expect(call("take_along_axis", {x, indices}), take_along_axis(x, indices));

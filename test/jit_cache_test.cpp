@@ -258,6 +258,18 @@ TEST_F(Trees, AReturnedVariableIsTheCallersOwn) {
   }
 }
 
+TEST_F(Trees, AVariableThatIsMadeAndReturnedIsANewOneAtEachCall) {
+  const auto f = jit([](const Tensor& x) {
+    const Variable v(x * 2);
+    return std::tuple(v, x + 1, v);
+  });
+  const auto [first, y, same] = f(vec({1}));
+  const Variable second = std::get<0>(f(vec({5})));
+  same.assign(same + y);
+  EXPECT_TRUE(holds(first, {4}));
+  EXPECT_TRUE(holds(second, {10}));
+}
+
 TEST_F(Trees, TheKeysOfAMapArePartOfTheSignature) {
   using Map = std::unordered_map<std::string, Tensor>;
   const auto f = jit([](const Map& map) {

@@ -57,13 +57,43 @@ class JitState {
   std::atomic<AbstractFunction*> function_ = nullptr;
 };
 
+/// Numbers the variables of a result: first the arguments, and then those that the function made.
+class Origins {
+ public:
+  static constexpr std::size_t captured = SIZE_MAX;
+
+  Origins(std::span<const Variable> arguments, bool is_inline, TensorList& outputs)
+      : is_inline_(is_inline), outputs_(outputs) {
+    for (const Variable& argument : arguments) known_.push_back(&argument.state());
+  }
+
+  /// One that the function made leaves its value among the outputs, and ends with the trace.
+  std::size_t take(Variable& leaf) {
+    std::size_t origin = 0;
+    while (origin < known_.size() && known_[origin] != &leaf.state()) ++origin;
+    if (is_inline_ || leaf.state().trace == 0) return origin < known_.size() ? origin : captured;
+    if (origin == known_.size()) {
+      known_.push_back(&leaf.state());
+      outputs_.push_back(leaf.read());
+    }
+    leaf = Variable(leaf.state().runtime->forwarder());
+    return origin;
+  }
+
+ private:
+  List<const VariableState*> known_;
+  bool is_inline_;
+  TensorList& outputs_;
+};
+
 /// A call of `F` with arguments of known types.
 template <class F, class... Args>
 class TypedCall final : public Call {
  public:
   using Result = std::decay_t<std::invoke_result_t<F&, std::decay_t<const Args>&...>>;
 
-  /// A result without its tensors, and for each of its variables the argument that it is, if any.
+  /// A result without its tensors. Each of its variables is the argument at its origin; or else is
+  /// made at each call, from one of the outputs that follow the tensors; or else is captured.
   struct Rest {
     std::conditional_t<std::is_void_v<Result>, int, Result> result;
     List<std::size_t> origins{};
@@ -74,14 +104,14 @@ class TypedCall final : public Call {
   }
 
   std::shared_ptr<const void> trace(std::span<const Tensor> new_tensors,
-                                    std::span<const Variable> new_variables,
+                                    std::span<const Variable> new_variables, bool is_inline,
                                     TensorList& outputs) const override {
     Arguments arguments = args_;
     const Tensor* tensor = new_tensors.data();
     const Variable* variable = new_variables.data();
     for_each_leaf<Tensor>(arguments, [&](Tensor& leaf) { leaf = *tensor++; });
     for_each_leaf<Variable>(arguments, [&](Variable& leaf) { leaf = *variable++; });
-    std::shared_ptr<const void> rest = run(f_, arguments, new_variables, outputs);
+    std::shared_ptr<const void> rest = run(f_, arguments, new_variables, is_inline, outputs);
     FlatArguments after;
     std::apply([&](const auto&... copies) { flatten_all(after, copies...); }, arguments);
     check_unchanged(after, new_tensors, new_variables);
@@ -99,7 +129,8 @@ class TypedCall final : public Call {
   }
 
   static std::shared_ptr<const void> run(F& f, Arguments& arguments,
-                                         std::span<const Variable> given, TensorList& outputs) {
+                                         std::span<const Variable> given, bool is_inline,
+                                         TensorList& outputs) {
     if constexpr (std::is_void_v<Result>) {
       std::apply(f, arguments);
       return nullptr;
@@ -111,11 +142,9 @@ class TypedCall final : public Call {
       walk(
           rest->result, [&](auto& leaf) { take_output(leaf, outputs); },
           [](std::size_t /*length*/) {});
-      for_each_leaf<Variable>(rest->result, [&](const Variable& leaf) {
-        std::size_t origin = 0;
-        while (origin < given.size() && &given[origin].state() != &leaf.state()) ++origin;
-        rest->origins.push_back(origin);
-      });
+      Origins origins(given, is_inline, outputs);
+      for_each_leaf<Variable>(rest->result,
+                              [&](Variable& leaf) { rest->origins.push_back(origins.take(leaf)); });
       return rest;
     }
   }
@@ -163,13 +192,18 @@ class Jit {
       const auto& kept =
           *static_cast<const typename detail::TypedCall<F, Args...>::Rest*>(rest.get());
       Result result = kept.result;
-      const std::size_t* origin = kept.origins.data();
-      detail::for_each_leaf<Variable>(result, [&](Variable& leaf) {
-        if (*origin < call.variables.size()) leaf = *call.variables[*origin].variable;
-        ++origin;
-      });
       Tensor* output = outputs.data();
       detail::for_each_leaf<Tensor>(result, [&](Tensor& leaf) { leaf = std::move(*output++); });
+      const std::size_t* origin = kept.origins.data();
+      detail::List<const Variable*> made;
+      detail::for_each_leaf<Variable>(result, [&](Variable& leaf) {
+        const std::size_t index = *origin++;
+        if (index == detail::Origins::captured) return;
+        if (index == call.variables.size() + made.size())
+          made.push_back(&(leaf = Variable(*output++)));
+        leaf = index < call.variables.size() ? *call.variables[index].variable
+                                             : *made[index - call.variables.size()];
+      });
       return result;
     }
   }

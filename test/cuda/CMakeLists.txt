@@ -2,6 +2,7 @@ add_executable(rt_cuda_tests
   accelerator.cpp
   allocator_laws_test.cpp
   contexts.cpp
+  device_laws_test.cpp
   device_test.cpp
   lanes_test.cpp
   nvrtc_test.cpp

@@ -335,6 +335,17 @@ Expected update_slice(const Sample& sample) {
   })};
 }
 
+Expected concat(const Sample& sample) {
+  const Array& first = sample.inputs[0];
+  const Array& second = sample.inputs[1];
+  const int axis = sample.axis();
+  const std::int64_t seam = first.shape[axis];
+  return {generate(
+      first.dtype, first.shape.with(axis, seam + second.shape[axis]), [&](const Dims& index) {
+        return index[axis] < seam ? first[index] : second[index.with(axis, index[axis] - seam)];
+      })};
+}
+
 Expected take(const Sample& sample) {
   const Array& x = sample.inputs[0];
   const Array& indices = sample.inputs[1];

@@ -50,6 +50,7 @@ Expected matrix_transpose(const Sample& sample);
 Expected slice(const Sample& sample);
 Expected flip(const Sample& sample);
 Expected update_slice(const Sample& sample);
+Expected concat(const Sample& sample);
 Expected take(const Sample& sample);
 Expected take_along_axis(const Sample& sample);
 Expected scatter_add(const Sample& sample);

@@ -91,6 +91,8 @@ struct AttributeValue {
 
 /// What an op takes.
 struct OpSignature {
+  static constexpr std::size_t any_count = SIZE_MAX;
+
   std::size_t inputs = 0;
   AttributeSet required = attribute::none;
   AttributeSet optional = attribute::none;
@@ -99,7 +101,9 @@ struct OpSignature {
 
   /// As in "1 input, axis (an integer), keepdims (a bool, optional)".
   [[gnu::cold]] friend std::string to_string(const OpSignature& signature) {
-    std::string text = join(signature.inputs, signature.inputs == 1 ? " input" : " inputs");
+    std::string text = signature.inputs == OpSignature::any_count
+                           ? "any inputs"
+                           : join(signature.inputs, signature.inputs == 1 ? " input" : " inputs");
     if (signature.accepted() == 0) return text + " and no attributes";
     for (const AttributeKind& kind : attribute_kinds) {
       const AttributeSet key = find_attribute(kind.name);

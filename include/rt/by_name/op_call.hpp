@@ -34,7 +34,7 @@ class OpCall {
     return *this;
   }
   OpCall& input(const Variable& variable) {
-    check_owner(variable.state().runtime);
+    check_owner(&*variable.state().runtime);
     arguments_.add(variable);
     return *this;
   }
@@ -175,7 +175,8 @@ class OpCall {
   }
 
   void check(const detail::OpSignature& signature) const {
-    if (signature.inputs != arguments_.input_count()) {
+    if (signature.inputs != detail::OpSignature::any_count &&
+        signature.inputs != arguments_.input_count()) {
       refuse(signature, "the input count is ", arguments_.input_count());
     }
     if (const detail::AttributeSet missing = signature.required & ~arguments_.given()) {

@@ -88,6 +88,16 @@ constexpr NamedOp creation_op(std::string_view name) {
   return {name, {0, shape, dtype}, [](Args a) { return (a.context().*F)(a.shape(), a.dtype()); }};
 }
 
+template <Tensor (*F)(std::span<const Tensor>, std::int64_t)>
+constexpr NamedOp joining_op(std::string_view name) {
+  const auto call = [](Args a) {
+    TensorList parts;
+    while (parts.size() < a.input_count()) parts.push_back(a.tensor(parts.size()));
+    return F(parts, a.integer(axis, 0));
+  };
+  return {name, {OpSignature::any_count, none, axis}, call};
+}
+
 /// Each signature is the input count, the required attributes and the optional ones.
 constexpr auto op_rows() {
   return std::to_array<NamedOp>({
@@ -108,6 +118,13 @@ constexpr auto op_rows() {
       list_op<rt::broadcast_to, shape>("broadcast_to"),
       unary_op<rt::ceil>("ceil"),
       ternary_op<rt::clip>("clip"),
+      {"compress",
+       {2, none, axis},
+       [](Args a) {
+         const Tensor x = a.tensor(0);
+         return rt::compress(x, a.tensor(1), a.integer(axis, 0));
+       }},
+      joining_op<rt::concat>("concat"),
       unary_op<rt::cos>("cos"),
       binary_op<rt::divide>("divide"),
       binary_op<rt::equal>("equal"),
@@ -174,6 +191,7 @@ constexpr auto op_rows() {
       unary_op<rt::sqrt>("sqrt"),
       unary_op<rt::square>("square"),
       list_op<rt::squeeze, axes>("squeeze"),
+      joining_op<rt::stack>("stack"),
       unary_op<rt::stop_gradient>("stop_gradient"),
       binary_op<rt::subtract>("subtract"),
       reduction_op<rt::sum>("sum"),

@@ -90,9 +90,10 @@ class Call : public FlatArguments {
   Call& operator=(const Call&) = delete;
 
   /// Runs the C++ function with these in place of the tensor and variable arguments. Appends the
-  /// tensors of its result to `outputs`, and returns the result without them.
+  /// tensors of its result to `outputs`, and returns the result without them. It `is_inline` if no
+  /// trace is begun for it.
   virtual std::shared_ptr<const void> trace(std::span<const Tensor> new_tensors,
-                                            std::span<const Variable> new_variables,
+                                            std::span<const Variable> new_variables, bool is_inline,
                                             TensorList& outputs) const = 0;
 
  protected:

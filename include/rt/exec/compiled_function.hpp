@@ -108,7 +108,7 @@ class CompiledFunction final : public AbstractFunction {
     std::vector<Variable> variables;
     for (const Tensor* tensor : call.tensors) tensors.push_back(*tensor);
     for (const auto [position, variable] : call.variables) variables.push_back(*variable);
-    return call.trace(tensors, variables, outputs);
+    return call.trace(tensors, variables, true, outputs);
   }
 
   /// A tape must see each op, so the traced ones run eagerly. A failure undoes their assignments,

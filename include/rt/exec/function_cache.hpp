@@ -162,7 +162,7 @@ class FunctionCache {
     }
     TensorList outputs;
     try {
-      rest_of_result = call.trace(tensors, variables, outputs);
+      rest_of_result = call.trace(tensors, variables, false, outputs);
     } catch (...) {
       if (!stages.has_stopped()) throw;
     }

@@ -158,7 +158,12 @@ class Placer {
     if (!runs_on(operation, chosen)) return {able[0], "it is the first with a kernel for the op"};
     if (devices_.all().size() == 1) return {&chosen, "it is the only device"};
     if (able.size() == 1) return {&chosen, "it alone has a kernel for the op"};
-    if (&chosen == able[0]) return {&chosen, "the policy chose the first device by priority"};
+    if (&chosen == able[0]) {
+      return {&chosen,
+              &chosen == request.first_input
+                  ? "the policy chose it: it is the first by priority, and has the first input"
+                  : "the policy chose the first device by priority"};
+    }
     return {&chosen, &chosen == request.first_input ? "the policy followed the first input"
                                                     : "the policy chose it"};
   }
