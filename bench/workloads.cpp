@@ -11,6 +11,7 @@
 #include <rt/api.hpp>
 
 #include "context.hpp"
+#include "executor.hpp"
 #include "tape_inputs.hpp"
 #include "timing.hpp"
 
@@ -283,5 +284,6 @@ int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   bench::add_workloads();
+  bench::add_executor_cases();
   benchmark::RunSpecifiedBenchmarks();
 }

@@ -34,6 +34,7 @@ endfunction()
 # and with a GPU in cuda/.
 add_library(rt_runtime_cases OBJECT
   runtime/async_test.cpp
+  runtime/cancellation_test.cpp
   runtime/copies_test.cpp
   runtime/custom_kernel_test.cpp
   runtime/device_manager_test.cpp
@@ -42,6 +43,7 @@ add_library(rt_runtime_cases OBJECT
   runtime/placement_test.cpp
   runtime/profiler_test.cpp
   runtime/threads_test.cpp
+  runtime/transfers_test.cpp
   support/accelerator.cpp)
 target_link_libraries(rt_runtime_cases PUBLIC rt_test_support PRIVATE rt::profiler rt_warnings)
 
@@ -50,12 +52,18 @@ rt_add_test(rt_runtime_tests
   borrowed_threads_test.cpp
   by_name_functions_test.cpp
   caching_test.cpp
+  compilation_cache_test.cpp
   device_laws_test.cpp
   devices_test.cpp
-  exec_test.cpp
+  entry_test.cpp
+  executor_test.cpp
+  executor_threads_test.cpp
+  forwarding_test.cpp
   jit_cache_test.cpp
   placement_laws_test.cpp
   pool_test.cpp
+  rendezvous_test.cpp
+  thread_pool_test.cpp
   support/simulated_accelerator.cpp
   LIBRARIES rt_runtime_cases
   LABELS runtime)

@@ -1,3 +1,4 @@
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -277,6 +278,19 @@ TEST_F(ControlFlow, AFailureInALoopLeavesVariablesAsTheyWere) {
   EXPECT_TRUE(holds(v, {0}));
   f(vec({1, 2, 4}));
   EXPECT_TRUE(holds(v, {7}));
+}
+
+TEST_F(ControlFlow, ADeadlineEndsALoopThatWouldNot) {
+  const auto forever = [](const Tensor& x) {
+    return while_loop([](const Tensor& y) { return y > 0; }, [](const Tensor& y) { return y; }, x);
+  };
+  const Tensor one = ctx.scalar(1);
+  const std::vector<Unary> ways{forever, jit(forever),
+                                jit(forever, {.mode = Compilation::background})};
+  for (const Unary& way : ways) {
+    const Scope scope = ctx.with_cancellation(Cancellation::after(std::chrono::milliseconds(50)));
+    EXPECT_TRUE(fails(Code::deadline_exceeded, {}, [&] { way(one); }));
+  }
 }
 
 TEST_F(ControlFlow, MisuseIsRefusedWithItsCause) {

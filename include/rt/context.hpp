@@ -29,8 +29,9 @@ class Context<Devices<Members...>, Policy> final : public detail::ForwardingCont
 
   /// Shares the devices of a manager, though not the tensors of its other contexts.
   explicit Context(const Manager& manager, const Options& options = {})
-      : Context(detail::LocalRuntime::make(manager.state(), detail::rules_of<Policy>(),
-                                           detail::without_device_options(options))) {}
+      : Context(detail::LocalRuntime::make(manager.state(), detail::rules_of<Policy>(), options)) {
+    detail::refuse_device_options(options);
+  }
 
   /// Finishes the queued work, and gives back all memory but that of the handles that remain.
   ~Context() override { state_.shut_down(); }

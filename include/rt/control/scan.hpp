@@ -79,6 +79,7 @@ class Scan final : public BodyControl {
     TensorList state = list_of(first);
     List<List<Tensor>> rows;
     for (std::int64_t step = 0; step < turns.length; ++step) {
+      runtime_of(key).check_cancelled();
       const std::int64_t row = turns.row(step);
       const TurnOfDraws draws(key, row);
       for (const Tensor& x : xs) state.push_back(squeeze(slice(x, 0, row, row + 1), 0));

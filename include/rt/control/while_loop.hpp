@@ -50,6 +50,7 @@ class WhileLoop final : public BodyControl {
                         Tensors first, std::int64_t bound) {
     TensorList state = list_of(first);
     for (std::int64_t turn = 0; turn < bound; ++turn) {
+      runtime_of(key).check_cancelled();
       const TurnOfDraws draws(key, turn);
       const Tensor body_key = next_key(runtime_of(key));
       if (!condition(state)[0].item<bool>()) break;

@@ -112,6 +112,11 @@ class AbstractContext {
   }
   [[nodiscard]] bool is_async() const { return runtime().is_async(); }
 
+  /// Lets `cancellation` stop the jitted calls that this thread makes. The innermost one counts.
+  Scope with_cancellation(const Cancellation& cancellation) {
+    return {runtime(), {.cancellation = cancellation}};
+  }
+
   /// Waits for all queued work. Throws, once, if an async op failed and nobody has read its error.
   void synchronize() { runtime().synchronize(); }
 

@@ -22,6 +22,9 @@ enum class Code : std::uint8_t {
   unavailable,          ///< A device is missing or cannot start.
   unimplemented,        ///< This kind of context does not do that.
   internal,             ///< A fault in rt, or in a library under it.
+  cancelled,            ///< A `Cancellation` stopped the call.
+  deadline_exceeded,    ///< The deadline of a `Cancellation` did.
+  aborted,              ///< Work that this depended on was given up, as at a `Rendezvous`.
 };
 
 /// Every failure of rt. The context that threw it stays usable.

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include <rt/core/cancellation.hpp>
 #include <rt/core/counters.hpp>
 #include <rt/core/device.hpp>
 #include <rt/core/placement.hpp>
@@ -56,6 +57,7 @@ struct Frame {
   AbstractContext* context = nullptr;
   DeviceRequest request{};
   PlacementRules placement{};
+  Cancellation cancellation{nullptr};
   Execution execution = Execution::inherited;
   RandomSequence* random = nullptr;
   std::uint64_t trace = 0;  ///< Names the trace, if `context` is a graph context.
@@ -114,6 +116,8 @@ class Runtime {
   virtual void drain() = 0;
   virtual void synchronize() = 0;
   [[nodiscard]] virtual bool is_async() const = 0;
+  /// Throws if the calling thread's scope, or the call that it is working for, is cancelled.
+  virtual void check_cancelled() const = 0;
   virtual void clear_caches() = 0;
   [[nodiscard]] virtual Counters counters() = 0;
   virtual Monitor& monitor() noexcept = 0;
@@ -163,6 +167,7 @@ class RuntimeRef {
 /// order, but on the thread that began them.
 class [[nodiscard]] Scope {
  public:
+  // NOLINTNEXTLINE(*-pass-by-value): moving a frame is no cheaper
   Scope(detail::Runtime& runtime, const detail::Frame& frame) : runtime_(runtime), frame_(frame) {
     runtime.enter(frame_);
   }

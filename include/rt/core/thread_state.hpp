@@ -24,12 +24,26 @@ struct ThreadState {
   Frame* top = nullptr;        ///< The scopes of all contexts, innermost first.
   const Span* span = nullptr;  ///< The innermost activity that a monitor watches.
   Solo* solo = nullptr;
+  /// That of the call that the thread is working for.
+  const Cancellation* cancellation = nullptr;
   std::uint8_t shelf = 0;   ///< Which part of a handle pool to use, plus one; 0 until first needed.
   std::uint8_t stripe = 0;  ///< Which table of a `ThreadCache` to try first.
 };
 
 /// Each shared object has its own, and reaches another's only through a Runtime's virtual calls.
 [[gnu::visibility("hidden")]] inline thread_local constinit ThreadState this_thread;
+
+/// While it lives, the thread's kernels belong to this run.
+class SoloGuard {
+ public:
+  explicit SoloGuard(Solo& solo) noexcept : outer_(this_thread.solo) { this_thread.solo = &solo; }
+  SoloGuard(const SoloGuard&) = delete;
+  SoloGuard& operator=(const SoloGuard&) = delete;
+  ~SoloGuard() { this_thread.solo = outer_; }
+
+ private:
+  Solo* outer_;
+};
 
 /// The first frame of `runtime`, from `frame` down, that `matches`.
 template <class Matches>

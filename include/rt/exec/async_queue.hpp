@@ -131,7 +131,7 @@ class AsyncQueue {
   /// Called while an exception is being handled.
   [[gnu::cold, gnu::noinline]] std::shared_ptr<Failure> note_failure(std::string_view op) {
     auto failure = std::make_shared<Failure>();
-    failure->code = Code::internal;
+
     try {
       throw;
     } catch (const Error& error) {

@@ -10,6 +10,7 @@
 
 #include <rt/compile/plan.hpp>
 #include <rt/core/abstract_function.hpp>
+#include <rt/core/cancellation_guard.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/exec/op_runner.hpp>
 
@@ -31,8 +32,9 @@ class Cluster {
     }
   }
 
-  /// Each call has outputs and scratch memory of its own.
-  void run(Inputs inputs, std::span<Tensor> outputs) const {
+  /// Each call has outputs and scratch memory of its own. If `is_forwarding`, the outputs that are
+  /// already set are written over.
+  void run(Inputs inputs, std::span<Tensor> outputs, bool is_forwarding = false) const {
     InlineVector<std::byte*, 8> buffers(plan_.first_output() + outputs.size());
     Tensor scratch;
     if (plan_.scratch_bytes > 0) {
@@ -42,7 +44,9 @@ class Cluster {
     std::byte** next = &buffers[Plan::first_input];
     for (const Tensor* input : inputs) *next++ = input->state().data;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i] = tensors_.allocate(plan_.outputs[i], device_, memory_[i]);
+      if (!is_forwarding || !outputs[i].has_value()) {
+        outputs[i] = tensors_.allocate(plan_.outputs[i], device_, memory_[i]);
+      }
       *next++ = outputs[i].state().data;
     }
     launch_steps(buffers.data());
@@ -96,6 +100,7 @@ class Cluster {
   }
 
   void launch(const Step& step, CompiledKernel* kernel, std::byte* const* buffers) const {
+    check_cancelled();
     if (step.program) return run_program(step, buffers);
     std::array<std::byte*, max_kernel_parameters> data;  // NOLINT(*-member-init): filled below
     std::byte** next = data.data();

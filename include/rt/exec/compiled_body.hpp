@@ -58,11 +58,8 @@ class DeviceBody final : public CompiledBody {
   }
 
   void run_solo(std::byte* const* buffers, Solo& solo) const override {
-    struct Restore {
-      Solo* outer;
-      ~Restore() { this_thread.solo = outer; }
-    };
-    const Restore restore{std::exchange(this_thread.solo, &solo)};
+    const CancellationGuard never_cancelled(nullptr);
+    const SoloGuard guard(solo);
     run(buffers);
   }
 
@@ -91,6 +88,7 @@ class DeviceBody final : public CompiledBody {
   }
 
   [[nodiscard]] bool may_go_on(std::int64_t turn) const override {
+    check_cancelled();
     if (const Solo* solo = this_thread.solo)
       return solo->is_rehearsal ? turn == 0 : !solo->has_faulted;
     return true;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <rt/core/abstract_function.hpp>
+#include <rt/core/cancellation_guard.hpp>
 #include <rt/exec/function_cache.hpp>
 #include <rt/graph/print.hpp>
 
@@ -25,6 +26,8 @@ class CompiledFunction final : public AbstractFunction {
   std::shared_ptr<const void> call(const Call& call, TensorList& outputs) override {
     calls_.fetch_add(1, std::memory_order_relaxed);
     if (runtime_->current_trace() != 0) return call_inline(call, outputs);
+    const CancellationGuard guard(cancellation_in_scope(*runtime_));
+    check_cancelled();
     Progress progress;
     while (true) {
       const std::shared_ptr<Version> version = cache_.find(call, progress);
@@ -83,10 +86,13 @@ class CompiledFunction final : public AbstractFunction {
 
    private:
     void compute(Inputs arguments, std::span<Tensor> outputs) override {
+      const CancellationGuard guard(cancellation_.get());
+      check_cancelled();
       version_->run(arguments, outputs);
     }
 
     std::shared_ptr<Version> version_;
+    QueuedCancellation cancellation_;
   };
 
   struct CompileJob final : WorkQueue::Job {

@@ -129,6 +129,8 @@ class EagerContext final : public AbstractContext {
   }
   /// For compilations that nobody waits for.
   WorkQueue& background() { return background_; }
+  /// Cancelled when the Context ends.
+  Cancellation& closing() { return closing_; }
   Engine& engine() { return engine_; }
   AsyncQueue& queue() { return queue_; }
   [[nodiscard]] Placer::Settings settings() const { return placer_.settings(); }
@@ -294,6 +296,7 @@ class EagerContext final : public AbstractContext {
   CompositeCache composites_;
   std::atomic<std::size_t> fed_bytes_ = 0;
   AsyncQueue queue_;
+  Cancellation closing_;
   WorkQueue background_{most_background_jobs};
 };
 

@@ -1,20 +1,27 @@
 #pragma once
 
-#include <cstddef>
+#include <memory>
 
 #include <rt/core/workers.hpp>
 #include <rt/exec/copier.hpp>
 #include <rt/exec/op_runner.hpp>
+#include <rt/exec/options.hpp>
 
 namespace rt::detail {
 
 /// What runs work that has been checked and placed, whether it is eager, queued or compiled.
 struct Engine {
-  Engine(Runtime& runtime, Monitor& watcher, Workers& threads, std::size_t kernel_cache_size)
-      : monitor(watcher), workers(threads), runner(runtime, watcher, kernel_cache_size) {}
+  Engine(Runtime& runtime, Monitor& watcher, Workers& threads, const Options& options)
+      : owner(runtime),
+        monitor(watcher),
+        workers(threads),
+        rendezvous(options.rendezvous),
+        runner(runtime, watcher, options.kernel_cache_size) {}
 
+  Runtime& owner;
   Monitor& monitor;
   Workers& workers;
+  std::shared_ptr<Rendezvous> rendezvous;  ///< The caller's, if any.
   OpRunner runner;
   TensorFactory& tensors = runner.tensors();
   Copier copier{runner};

@@ -1,20 +1,18 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <memory>
-#include <optional>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include <rt/core/inline_vector.hpp>
-#include <rt/exec/cluster.hpp>
-#include <rt/exec/custom_runner.hpp>
+#include <rt/core/platform.hpp>
 #include <rt/exec/engine.hpp>
-#include <rt/exec/entry.hpp>
+#include <rt/exec/exchange.hpp>
 #include <rt/exec/executor.hpp>
+#include <rt/exec/part_kernels.hpp>
 #include <rt/graph/partition.hpp>
 
 namespace rt::detail {
@@ -24,68 +22,19 @@ class Executable {
  public:
   /// `strides` has those of each parameter.
   [[gnu::cold]] Executable(const Graph& graph, std::span<const Strides> strides, Engine& engine)
-      : engine_(engine) {
-    std::vector<std::size_t> value_of(graph.nodes.size());
-    List<AllocatorAttributes> memory_of(graph.nodes.size());
-    for (NodeId id = 0; id < graph.nodes.size(); ++id) {
-      if (graph[id].op() == Op::transfer && graph[id].device()->space() == MemorySpace::device) {
-        memory_of[graph[id].inputs[0]].gpu_compatible = true;
-      }
-      if (graph[id].op() == Op::parameter) value_of[id] = graph[id].payload;
-    }
-    std::vector<Dataflow::Node> nodes;
-    std::size_t values = strides.size();
-    for (const Part& part : Partitioner::run(graph)) {
-      Dataflow::Node& node = nodes.emplace_back();
-      List<Strides> input_strides;
-      for (const NodeId input : part.inputs) {
-        const std::size_t value = value_of[input];
-        node.inputs.push_back(value);
-        input_strides.push_back(value < strides.size() ? strides[value]
-                                                       : dense_strides(graph[input].spec.shape));
-      }
-      node.outputs = part.outputs.size();
-      List<AllocatorAttributes> memory;
-      for (const NodeId output : part.outputs) {
-        value_of[output] = values++;
-        memory.push_back(memory_of[output]);
-      }
-      const Target& device = Target::of(*part.device);
-      if (part.op == Op::transfer) {
-        add_transfer(node, graph[part.outputs[0]], *graph[part.inputs[0]].device());
-      } else if (part.op == Op::composite) {
-        add_custom_kernel(node, part.graph, device);
-      } else {
-        add_cluster(node, make_plan(part.graph, input_strides), device, std::move(memory));
-      }
-    }
+      : engine_(engine), executor_(build(graph, strides)) {
     for (const NodeId id : graph.outputs) {
       const Node& output = graph[id];
       const Node& producer = output.op() == Op::result ? graph[output.inputs[0]] : output;
       results_.push_back({output.spec, output.device(), producer.device()});
     }
-    std::vector<std::size_t> results;
-    results.reserve(graph.outputs.size());
-    for (const NodeId output : graph.outputs) results.push_back(value_of[output]);
-
-    if (nodes.size() == 1 && clusters_.size() == 1 &&
-        counts_up(nodes[0].inputs, 0, strides.size()) &&
-        counts_up(results, strides.size(), values)) {
-      return;
-    }
-    dataflow_.emplace(strides.size(), std::move(nodes), results);
   }
 
   /// The arguments are resolved. Each result is a new handle, because that is how a tape tells
   /// tensors apart. A function that is just one cluster is called directly.
   void run(Inputs arguments, std::span<Tensor> results) const {
-    if (!dataflow_) return clusters_.front()->run(arguments, results);
-    EntryVector entries;
-    for (const Tensor* argument : arguments) entries.push_back(Entry::constant(*argument));
-    EntryVector outputs = dataflow_->run(entries, engine_.workers);
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      results[i] = engine_.tensors.alias(outputs[i].get());
-    }
+    if (direct_ != nullptr) return direct_->run(arguments, results);
+    run_dataflow(arguments, results);
   }
 
   /// Makes a pending handle for each result.
@@ -98,18 +47,18 @@ class Executable {
 
   [[nodiscard]] PlanSummary summary() const {
     PlanSummary summary;
-    std::size_t cluster = 0;
-    for (const std::string& line : lines_) {
-      if (line.empty()) clusters_[cluster++]->describe(summary);
-      summary.text += line;
+    for (const Line& line : lines_) {
+      if (line.cluster != nullptr) line.cluster->describe(summary);
+      summary.text += line.text;
+      summary.kernels += line.text.empty() ? 0U : 1U;
     }
-    summary.transfers = transfers_;
-    summary.kernels += lines_.size() - clusters_.size() - transfers_;
+    summary.transfers = keys_.size();
+    summary.kernels -= keys_.size();
     return summary;
   }
 
  private:
-  using Dataflow = Executor<Entry, Workers>;
+  using Added = Dataflow<Entry>::Added;
 
   struct Result {
     Spec spec;
@@ -117,69 +66,134 @@ class Executable {
     const AbstractDevice* producer = nullptr;
   };
 
-  static bool counts_up(std::span<const std::size_t> values, std::size_t first, std::size_t end) {
-    for (const std::size_t value : values) {
-      if (value != first) return false;
-      ++first;
+  /// A part in the summary: a cluster, or else a text.
+  struct Line {
+    const Cluster* cluster = nullptr;
+    std::string text{};
+  };
+
+  /// What is needed only while the parts are added.
+  struct Draft {
+    const Graph& graph;
+    std::span<const Strides> strides;
+    Dataflow<Entry> dataflow{strides.size()};
+    List<AllocatorAttributes> memory_of{graph.nodes.size()};
+  };
+
+  static bool counts_up(std::span<const std::size_t> values, std::size_t first, std::size_t count) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (values[i] != first + i) return false;
     }
-    return first == end;
+    return values.size() == count;
   }
 
-  [[gnu::cold]] void add_transfer(Dataflow::Node& node, const Node& transfer,
-                                  const AbstractDevice& origin) {
-    const Target& device = Target::of(*transfer.device());
-    ++transfers_;
+  [[gnu::cold]] Executor<Entry, Workers> build(const Graph& graph,
+                                               std::span<const Strides> strides) {
+    Draft draft{graph, strides};
+    std::vector<std::size_t> value_of(graph.nodes.size());
+    for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+      if (graph[id].op() == Op::transfer && graph[id].device()->space() == MemorySpace::device) {
+        draft.memory_of[graph[id].inputs[0]].gpu_compatible = true;
+      }
+      if (graph[id].op() == Op::parameter) value_of[id] = graph[id].payload;
+    }
+    const List<Part> parts = Partitioner::run(graph);
+    std::vector<std::size_t> last_node_of;
+    NodeSpec spec;
+    for (const Part& part : parts) {
+      spec.inputs.clear();
+      spec.after.clear();
+      for (const NodeId input : part.inputs) spec.inputs.push_back(value_of[input]);
+      if (part.after != Part::nothing) spec.after.push_back(last_node_of[part.after]);
+      spec.outputs = part.outputs.size();
+      // Other devices only queue the work.
+      spec.is_costly = part.op != Op::transfer && part.device->space() == MemorySpace::host;
+      Added added = add_part(part, spec, draft);
+      last_node_of.push_back(added.node);
+      for (const NodeId output : part.outputs) value_of[output] = added.value++;
+    }
+    std::vector<std::size_t> results;
+    results.reserve(graph.outputs.size());
+    for (const NodeId output : graph.outputs) results.push_back(value_of[output]);
+    if (parts.size() == 1 && counts_up(spec.inputs, 0, strides.size()) &&
+        counts_up(results, strides.size(), spec.outputs)) {
+      direct_ = lines_[0].cluster;
+    }
+    return {std::move(draft.dataflow), results};
+  }
+
+  [[gnu::cold]] Added add_part(const Part& part, const NodeSpec& spec, Draft& draft) {
+    if (part.op == Op::transfer) return add_transfer(part, spec, draft);
+    if (part.op != Op::composite) return add_cluster(part, spec, draft);
+    const auto* kernel = new CustomOpKernel(part.graph, Target::of(*part.device), engine_);
+    const Added added = draft.dataflow.adopt(spec, kernel);
     lines_.push_back(
-        join("transfer ", transfer.spec, " from ", origin.name(), " to ", device.name(), '\n'));
-    node.kernel = [&copier = engine_.copier, &device, keeps = !transfer.operation.ints.empty()](
-                      std::span<Entry> inputs, std::span<Entry> outputs) {
-      outputs[0] = Entry(copier.transfer(resolved(inputs[0].get()), device, keeps));
-    };
+        {nullptr, join("kernel ", kernel->operation().name(), " on ", part.device->name(), '\n')});
+    return added;
   }
 
-  /// `part` holds the op's parameters, the op, and those of its results that are needed.
-  [[gnu::cold]] void add_custom_kernel(Dataflow::Node& node, const Graph& part,
-                                       const Target& device) {
-    const NodeId id = part[part.outputs[0]].inputs[0];
-    lines_.push_back(join("kernel ", part[id].operation.name(), " on ", device.name(), '\n'));
-    node.is_costly = device.space() == MemorySpace::host;
-    node.kernel = [&engine = engine_, &device, part, id](std::span<Entry> inputs,
-                                                         std::span<Entry> outputs) {
-      const Operation& operation = part[id].operation;
-      InlineVector<const Tensor*, 8> borrowed;
-      for (const NodeId input : part[id].inputs) {
-        borrowed.push_back(&resolved(inputs[part[input].payload].get()));
-      }
-      TensorList results(operation.composite->outputs);
-      const Span span(engine.monitor, {Activity::Kind::op, operation.name(), &device});
-      run_custom_kernel(operation, borrowed, device, results, engine.runner, engine.workers);
-      for (std::size_t i = 0; i < outputs.size(); ++i) {
-        outputs[i] = Entry(results[part[part.outputs[i]].payload]);
-      }
-    };
+  /// A send, a receive and a copy. The receive follows its send, so it rarely has to wait.
+  [[gnu::cold]] Added add_transfer(const Part& part, const NodeSpec& spec, Draft& draft) {
+    const Node& transfer = draft.graph[part.outputs[0]];
+    const std::string& source = draft.graph[part.inputs[0]].device()->name();
+    const std::string& destination = part.device->name();
+    lines_.push_back(
+        {nullptr, join("transfer ", transfer.spec, " from ", source, " to ", destination, '\n')});
+    keys_.push_back({source, static_cast<std::uint64_t>(process_id()), destination,
+                     join("edge_", keys_.size())});
+    const Added sent = add_send(draft.dataflow, keys_.back(), spec.inputs[0], spec.after);
+    const NodeSpec copy{.inputs = {add_receive(draft.dataflow, keys_.back(), {sent.node}).value}};
+    return draft.dataflow.adopt(copy, new CopyKernel(transfer, engine_));
   }
 
-  [[gnu::cold]] void add_cluster(Dataflow::Node& node, Plan plan, const Target& device,
-                                 List<AllocatorAttributes> memory) {
-    const Cluster& cluster = *clusters_.emplace_back(
-        std::make_unique<Cluster>(std::move(plan), device, std::move(memory), engine_.runner));
-    lines_.emplace_back();
-    node.is_costly = device.space() == MemorySpace::host;  // Other devices only queue the work.
-    node.kernel = [&cluster](std::span<Entry> inputs, std::span<Entry> outputs) {
-      InlineVector<const Tensor*, 8> borrowed;
-      for (Entry& input : inputs) borrowed.push_back(&resolved(input.get()));
-      TensorList results(outputs.size());
-      cluster.run(borrowed, results);
-      for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = Entry(std::move(results[i]));
-    };
+  [[gnu::cold]] Added add_cluster(const Part& part, const NodeSpec& spec, Draft& draft) {
+    List<Strides> strides;
+    List<const Spec*> offered;
+    for (std::size_t i = 0; i < part.inputs.size(); ++i) {
+      const Spec& input = draft.graph[part.inputs[i]].spec;
+      const bool is_argument = spec.inputs[i] < draft.strides.size();
+      strides.push_back(is_argument ? draft.strides[spec.inputs[i]] : dense_strides(input.shape));
+      offered.push_back(is_argument ? nullptr : &input);
+    }
+    List<AllocatorAttributes> memory;
+    for (const NodeId output : part.outputs) memory.push_back(draft.memory_of[output]);
+    const auto* kernel = new ClusterKernel(make_plan(part.graph, strides), Target::of(*part.device),
+                                           memory, offered, engine_.runner);
+    const Added added = draft.dataflow.adopt(spec, kernel);
+    lines_.push_back({&kernel->cluster()});
+    return added;
+  }
+
+  /// Each call has a frame of its own, so calls that share a rendezvous never meet in it.
+  [[gnu::noinline]] void run_dataflow(Inputs arguments, std::span<Tensor> results) const {
+    EntryVector entries;
+    for (const Tensor* argument : arguments) entries.push_back(Entry::constant(*argument));
+    Rendezvous own;
+    Rendezvous& rendezvous = engine_.rendezvous ? *engine_.rendezvous : own;
+    const RunOptions<Entry> options{.rendezvous = &rendezvous,
+                                    .frame = keys_.empty() ? 0 : rendezvous.new_frame(),
+                                    .aborts_rendezvous = false};
+    try {
+      EntryVector outputs =
+          executor_.run({entries.data(), entries.size()}, engine_.workers, options);
+      for (std::size_t i = 0; i < results.size(); ++i) {
+        results[i] = engine_.tensors.alias(outputs[i].get());
+      }
+    } catch (...) {
+      for (RendezvousKey key : keys_) {
+        key.frame = options.frame;
+        rendezvous.discard(key);
+      }
+      throw;
+    }
   }
 
   Engine& engine_;
-  std::vector<std::unique_ptr<Cluster>> clusters_;
-  std::vector<std::string> lines_;  ///< One for each part; empty for a cluster.
-  std::size_t transfers_ = 0;
+  const Cluster* direct_ = nullptr;
+  List<Line> lines_;
+  List<RendezvousKey> keys_;  ///< One for each transfer.
   List<Result> results_;
-  std::optional<Dataflow> dataflow_;
+  Executor<Entry, Workers> executor_;  // Last, as building it fills in the others.
 };
 
 }  // namespace rt::detail

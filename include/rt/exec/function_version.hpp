@@ -57,14 +57,18 @@ class FunctionVersion {
     return executable;
   }
 
-  /// Compiles, and first runs the code once to no effect, since kernels are generated as they are
+  /// Compiles, and first rehearses the code, since kernels are generated as they are
   /// first launched. Calls go on uncompiled meanwhile.
   [[gnu::cold]] void compile_and_warm(Inputs arguments) {
+    const CancellationGuard guard(&eager_.closing());
+    check_cancelled();
     TensorList outputs(function.graph.outputs.size() + assigned().size());
     const Executable& executable = build();
     try {
+      Solo rehearsal{.is_rehearsal = true};
+      const SoloGuard solo(rehearsal);
       launch(executable, arguments, outputs);
-    } catch (const Error&) {  // NOLINT(*-empty-catch): the call itself has reported it
+    } catch (...) {  // NOLINT(*-empty-catch): only the code is wanted, and not its result
     }
     compile();
   }

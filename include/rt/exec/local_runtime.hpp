@@ -10,6 +10,7 @@
 #include <utility>
 
 #include <rt/autodiff/tape_context.hpp>
+#include <rt/core/cancellation_guard.hpp>
 #include <rt/core/runtime.hpp>
 #include <rt/core/thread_state.hpp>
 #include <rt/exec/compiled_body.hpp>
@@ -37,6 +38,7 @@ class LocalRuntime final : public Runtime {
   /// The end of the Context. Its handles go on working, with no thread for async ops.
   [[gnu::cold]] void shut_down() noexcept {
     if (eager_.queue().is_forked() || eager_.background().is_forked()) return;
+    eager_.closing().cancel();
     eager_.background().close();
     eager_.queue().close(monitor_);
     library_.close();
@@ -105,6 +107,9 @@ class LocalRuntime final : public Runtime {
     eager_.queue().report_unread();
   }
   [[nodiscard]] bool is_async() const override { return eager_.queues_ops(); }
+  void check_cancelled() const override {
+    if (const Cancellation* cancellation = cancellation_in_scope(*this)) cancellation->check();
+  }
   void clear_caches() override { eager_.clear_caches(); }
   [[nodiscard]] Counters counters() override {
     Counters counters;
@@ -166,7 +171,7 @@ class LocalRuntime final : public Runtime {
       : devices_(devices),
         monitor_(options.log),
         placer_(*this, *devices, monitor_, placement, options),
-        engine_(*this, monitor_, devices->workers(), options.kernel_cache_size),
+        engine_(*this, monitor_, devices->workers(), options),
         eager_(*this, placer_, engine_, options) {}
   ~LocalRuntime() override = default;
 

@@ -11,6 +11,11 @@
 
 namespace rt {
 
+class Tensor;
+template <class Value>
+class BasicRendezvous;
+using Rendezvous = BasicRendezvous<Tensor>;
+
 /// The settings of a context. Those marked "devices" belong to its `DeviceManager`.
 struct Options {
   /// Devices: the most threads that one CPU op uses, the caller's included. 0 means as many as the
@@ -38,6 +43,9 @@ struct Options {
   /// Devices: each takes the last entry that matches it.
   std::vector<DeviceOptions> devices{};
 
+  /// What jitted calls pass values between devices through. By default each call has its own.
+  std::shared_ptr<Rendezvous> rendezvous{};
+
   // These come last, as GCC 12 destroys a nested aggregate twice if a later initialiser throws.
   LogOptions log{};
   /// Devices: the host memory that GPUs copy through. With no limit given, a quarter of the RAM.
@@ -46,8 +54,8 @@ struct Options {
 
 namespace detail {
 
-/// Returns `options`, having checked that none of them is a device manager's.
-inline const Options& without_device_options(const Options& options) {
+/// Throws if any of them is a device manager's.
+inline void refuse_device_options(const Options& options) {
   const MemoryOptions& pinned = options.pinned_memory;
   if (options.threads != 0 || !options.device_count.empty() || !options.devices.empty() ||
       options.workers || pinned.limit != no_limit || !pinned.grows || pinned.source) {
@@ -55,7 +63,6 @@ inline const Options& without_device_options(const Options& options) {
          "a context that shares its devices cannot set threads, workers, device_count, devices or "
          "pinned_memory; give those to the DeviceManager");
   }
-  return options;
 }
 
 }  // namespace detail

@@ -12,7 +12,7 @@ namespace rt::detail {
 
 /// The error of an async op, shared by all the tensors that it poisons.
 struct Failure {
-  Code code;
+  Code code = Code::internal;
   std::string message;
   std::atomic<bool> was_read = false;
 };

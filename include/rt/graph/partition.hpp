@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -9,17 +8,22 @@
 #include <rt/core/index_map.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/graph/graph.hpp>
+#include <rt/graph/partition_stages.hpp>
 
 namespace rt::detail {
 
 /// A piece of a graph: a cluster of ops on one device, one transfer to it, or one custom kernel.
 struct Part {
+  static constexpr std::size_t nothing = SIZE_MAX;
+
   const AbstractDevice* device = nullptr;
   Op op = Op::identity;  ///< `transfer` or `composite`, unless it is a cluster.
   /// Values of the whole graph. A cluster's own graph has them as its parameters and outputs.
   std::vector<NodeId> inputs{};
   std::vector<NodeId> outputs{};
   Graph graph{};
+  /// An earlier part to wait for, so that its outputs are not made long before they are needed.
+  std::size_t after = nothing;
 };
 
 /// Cuts a pure graph at its transfers and custom kernels. Each part comes after those whose outputs
@@ -45,26 +49,24 @@ class Partitioner {
   explicit Partitioner(const Graph& graph)
       : graph_(graph), part_of_(graph.nodes.size(), nowhere), is_exported_(graph.nodes.size()) {}
 
-  static bool stands_alone(Op op) { return op == Op::transfer || op == Op::composite; }
-
-  /// A node's stage grows with each cut on the way to it, so parts cannot form a cycle.
   /// Parameters belong to no part, and neither do numbers, which each part copies.
   void assign_parts() {
-    std::vector<std::size_t> stages(graph_.nodes.size());
+    const List<Stage> stages = Stager::run(graph_);
     List<std::vector<NodeId>> by_stage;
     for (NodeId id = 0; id < stages.size(); ++id) {
       const Node& node = graph_[id];
-      for (const NodeId input : node.inputs) {
-        const Op source = graph_[input].op();
-        const bool crosses = stands_alone(node.op()) || source == Op::transfer ||
-                             (source == Op::result && !graph_[graph_[input].inputs[0]].control);
-        stages[id] = std::max(stages[id], stages[input] + (crosses ? 1 : 0));
-      }
-      if (stages[id] == by_stage.size()) by_stage.emplace_back();
+      while (stages[id].number >= by_stage.size()) by_stage.emplace_back();
       if (node.op() != Op::parameter && node.device() != nullptr)
-        by_stage[stages[id]].push_back(id);
+        by_stage[stages[id].number].push_back(id);
     }
-    for (const std::vector<NodeId>& stage : by_stage) add_parts(stage);
+    std::size_t pacer = Part::nothing;  // The latest part that its own inputs hold back.
+    for (const std::vector<NodeId>& stage : by_stage) {
+      add_parts(stage);
+      for (const NodeId id : stage) parts_[part_of_[id]].after = pacer;
+      for (const NodeId id : stage) {
+        if (!stages[id].is_delayed) parts_[pacer = part_of_[id]].after = Part::nothing;
+      }
+    }
   }
 
   /// A cluster for each device, and a part for each op that stands alone, with its results.

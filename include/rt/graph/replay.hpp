@@ -5,6 +5,7 @@
 #include <span>
 
 #include <rt/core/abstract_function.hpp>
+#include <rt/core/cancellation_guard.hpp>
 #include <rt/core/context.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/graph/graph.hpp>
@@ -38,6 +39,7 @@ class Replayer {
       for (const NodeId input : node.inputs) ++uses[input];
     }
     for (NodeId id = 0; id < values.size(); ++id) {
+      check_cancelled();
       const Node& node = graph[id];
       InlineVector<const Tensor*, 4> inputs;
       for (const NodeId input : node.inputs) inputs.push_back(&values[input]);

@@ -41,6 +41,7 @@ class Simplifier {
       pure.assigned.push_back(slot);
       pass.graph_.outputs.push_back(pass.variables_[slot]);
     }
+    for (const NodeId id : pass.mirrored_) pass.graph_.nodes[id].operation.ints = {1};
     pass.prune_into(pure);
     return pure;
   }
@@ -92,7 +93,10 @@ class Simplifier {
       return *same;
     }
     if (node.op() == Op::divide) multiply_by_exact_reciprocal(node);
-    return intern(std::move(node));
+    if (node.op() != Op::transfer || node.operation.ints.empty()) return intern(std::move(node));
+    node.operation.ints = {};
+    mirrored_.push_back(intern(std::move(node)));
+    return mirrored_.back();
   }
 
   NodeId intern(Node node) {
@@ -198,6 +202,8 @@ class Simplifier {
 
   Graph graph_;
   IndexMap by_hash_;
+  /// Implicit transfers. They lack their attribute until the end, to merge with explicit ones.
+  List<NodeId> mirrored_;
   /// The latest value assigned to each variable.
   List<NodeId> variables_;
 };
