@@ -1,6 +1,6 @@
 find_package(benchmark REQUIRED)
 
-add_executable(rt_bench context.cpp executor.cpp workloads.cpp)
+add_executable(rt_bench context.cpp executor.cpp functions.cpp workloads.cpp)
 target_link_libraries(rt_bench PRIVATE rt::rt rt_warnings benchmark::benchmark)
 
 # compare.py compiles these itself, to time the compiler. The target gives it their flags, and

@@ -1,8 +1,9 @@
 // rt's side of every row. peers/workloads.py gives the peers the same computations and shapes.
-#include <cmath>
+
+#include "workloads.hpp"
+
 #include <cstddef>
 #include <cstdint>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -10,32 +11,17 @@
 
 #include <rt/api.hpp>
 
-#include "context.hpp"
 #include "executor.hpp"
+#include "models.hpp"
 #include "tape_inputs.hpp"
-#include "timing.hpp"
 
 namespace bench {
 namespace {
 
-using benchmark::State;
-using rt::AbstractContext;
-using rt::Tensor;
 using rt::Variable;
 
 constexpr std::int64_t rows = 4096;
 constexpr std::int64_t columns = 1024;
-
-template <class Function, class... Inputs>
-void time_eager(State& state, Function function, const Inputs&... inputs) {
-  time_calls(state, [&] { return function(inputs...); });
-}
-
-template <class Function, class... Inputs>
-void time_compiled(State& state, Function function, const Inputs&... inputs) {
-  auto compiled = rt::jit(function);
-  time_calls(state, [&] { return compiled(inputs...); });
-}
 
 constexpr auto add = [](const Tensor& a, const Tensor& b) { return a + b; };
 constexpr auto product = [](const Tensor& a, const Tensor& b) { return rt::matmul(a, b); };
@@ -45,26 +31,6 @@ constexpr auto biased_gelu = [](const Tensor& x, const Tensor& bias) {
   const Tensor y = x + bias;
   return 0.5F * y * (1 + rt::tanh(0.7978845608F * (y + 0.044715F * y * y * y)));
 };
-
-/// The weight and the bias of each layer in turn, for layers of the given widths.
-std::vector<Tensor> dense_parameters(AbstractContext& ctx,
-                                     const std::vector<std::int64_t>& widths) {
-  std::vector<Tensor> parameters;
-  for (std::size_t i = 1; i < widths.size(); ++i) {
-    const std::int64_t fan_in = widths[i - 1];
-    parameters.push_back(ctx.normal({fan_in, widths[i]}) / std::sqrt(static_cast<float>(fan_in)));
-    parameters.push_back(ctx.normal({widths[i]}) * 0.1F);
-  }
-  return parameters;
-}
-
-Tensor perceptron(Tensor x, const std::vector<Tensor>& parameters) {
-  for (std::size_t i = 0; i < parameters.size(); i += 2) {
-    if (i > 0) x = rt::relu(x);
-    x = rt::matmul(x, parameters[i]) + parameters[i + 1];
-  }
-  return x;
-}
 
 /// A classifier with its Adam state and one batch to train on.
 class Training {
@@ -159,28 +125,16 @@ void mlp_infer(State& state, AbstractContext& ctx) {
 }
 
 void lstm(State& state, AbstractContext& ctx) {
-  constexpr std::int64_t steps = 50;
-  constexpr std::int64_t features = 32;
-  constexpr std::int64_t width = 64;
-  const Tensor input_weight = ctx.normal({features, 4 * width}) * 0.2F;
-  const Tensor hidden_weight = ctx.normal({width, 4 * width}) * 0.1F;
-  const Tensor bias = ctx.normal({4 * width});
-  const Tensor first_hidden = ctx.normal({1, width});
-  const Tensor first_cell = ctx.normal({1, width});
-
+  const Lstm cell(ctx);
   const auto unrolled = [&](const Tensor& sequence) {
-    Tensor hidden = first_hidden;
-    Tensor cell = first_cell;
-    for (std::int64_t t = 0; t < steps; ++t) {
-      const Tensor x = rt::reshape(rt::slice(sequence, 0, t, t + 1), {1, features});
-      const Tensor gates = rt::matmul(x, input_weight) + rt::matmul(hidden, hidden_weight) + bias;
-      const auto gate = [&](int i) { return rt::slice(gates, 1, i * width, (i + 1) * width); };
-      cell = rt::sigmoid(gate(1)) * cell + rt::sigmoid(gate(0)) * rt::tanh(gate(2));
-      hidden = rt::sigmoid(gate(3)) * rt::tanh(cell);
+    Lstm::Memory memory = cell.first;
+    for (std::int64_t t = 0; t < Lstm::steps; ++t) {
+      memory =
+          cell.step(memory, rt::reshape(rt::slice(sequence, 0, t, t + 1), {1, Lstm::features}));
     }
-    return hidden;
+    return memory.first;
   };
-  time_compiled(state, unrolled, ctx.normal({steps, 1, features}));
+  time_compiled(state, unrolled, ctx.normal({Lstm::steps, 1, Lstm::features}));
 }
 
 void gelu_chain(State& state, AbstractContext& ctx) {
@@ -250,12 +204,6 @@ void gelu_small(State& state, AbstractContext& ctx) {
   time_compiled(state, biased_gelu, ctx.normal({37, 101}), ctx.normal({101}));
 }
 
-auto* add_workload(const std::string& name, void (*workload)(State&, AbstractContext&)) {
-  return add_case(name, [workload](State& state) {
-    with_new_context([&](AbstractContext& ctx) { workload(state, ctx); });
-  });
-}
-
 void add_workloads() {
   add_workload("eager/tiny_add", tiny_add);
   add_workload("eager/tape_100", tape_100);
@@ -284,6 +232,7 @@ int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   bench::add_workloads();
+  bench::add_function_workloads();
   bench::add_executor_cases();
   benchmark::RunSpecifiedBenchmarks();
 }

@@ -27,7 +27,7 @@ class Case(NamedTuple):
 
     @property
     def is_eager(self) -> bool:
-        return self.mode == "eager"
+        return self.mode in {"eager", "async"}
 
     def __str__(self) -> str:
         return f"{self.mode}/{self.workload}"

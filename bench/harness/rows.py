@@ -39,6 +39,12 @@ HEADLINE_ROWS = [
     _compiled("matmul"),
     _compiled("train_step"),
     _compiled("train_step_first_call"),
+    Row("tiny_add_async", Case("async", "tiny_add"), times_dispatch=True),
+    Row("mlp_infer_prepared", Case("prepare", "mlp_infer")),
+    Row("lstm_scan", Case("scan", "lstm")),
+    Row("jacobian", Case("prepare", "jacobian")),
+    _compiled("per_example_gradients"),
+    _compiled("springs"),
 ]
 
 # These show whether speed carries over to shapes and ops that were not tuned for.

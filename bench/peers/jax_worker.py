@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from peers.worker import Case, seconds_per_call, serve, steady_sampler, workload_cases
+from peers.worker import Case, Sampler, seconds_per_call, serve, steady_sampler, workload_cases
 from peers.workloads import Ops, Tensor, dense_parameters, perceptron
 
 OPS = Ops(
@@ -70,17 +70,51 @@ def _sample_first_call(_seconds: float) -> float:
     return seconds_per_call(step, jax.block_until_ready, count=1)
 
 
+def _compiled_case(function: Callable[..., Tensor], *inputs: Tensor) -> Sampler:
+    compiled = jax.jit(function)
+    return steady_sampler(lambda: compiled(*inputs), jax.block_until_ready)
+
+
+def _jacobian() -> Sampler:
+    parameters = dense_parameters(OPS, [12, 64, 64, 6])
+    return _compiled_case(jax.jacrev(lambda x: perceptron(OPS, x, parameters)), OPS.normal(12))
+
+
+def _per_example_gradients() -> Sampler:
+    gradient = jax.grad(lambda parameters, x: jnp.sum(perceptron(OPS, x, parameters) ** 2))
+    parameters = dense_parameters(OPS, [100, 128, 10])
+    return _compiled_case(jax.vmap(gradient, (None, 0)), parameters, OPS.normal(128, 100))
+
+
+def _springs() -> Sampler:
+    start = OPS.normal(8)
+
+    def loss(stiffness: Tensor) -> Tensor:
+        def step(motion: tuple[Tensor, Tensor], _: None) -> tuple[tuple[Tensor, Tensor], None]:
+            x, v = motion
+            v = v - 0.01 * (stiffness * x + 0.1 * v)
+            return (x + 0.01 * v, v), None
+
+        (x, _), _ = jax.lax.scan(step, (start, jnp.zeros_like(start)), length=1000)
+        return jnp.sum(x**2)
+
+    return _compiled_case(jax.grad(loss), jnp.ones(8))
+
+
 def _limit_threads(threads: int) -> None:
     """XLA has no setting for this: it sizes its pools by the cores that it may run on."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     jax.config.update("jax_cpu_enable_async_dispatch", threads > 1)
 
 
-TRAINING_CASES: dict[str, Case] = {
+OWN_CASES: dict[str, Case] = {
+    "jit/jacobian": _jacobian,
+    "jit/per_example_gradients": _per_example_gradients,
+    "jit/springs": _springs,
     "jit/train_step": lambda: steady_sampler(_new_train_step(), jax.block_until_ready),
     "jit/train_step_first_call": lambda: _sample_first_call,
 }
 
 if __name__ == "__main__":
     _limit_threads(int(sys.argv[1]))
-    serve(workload_cases(OPS, {"jit": jax.jit}, jax.block_until_ready) | TRAINING_CASES)
+    serve(workload_cases(OPS, {"jit": jax.jit}, jax.block_until_ready) | OWN_CASES)

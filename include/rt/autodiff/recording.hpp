@@ -79,7 +79,7 @@ class Recording {
       const Record& op = records_[history[next]];
       for (const Slot& input : slots(op).first(op.inputs)) list(input.id);
     }
-    std::sort(history.begin(), history.end());
+    std::ranges::sort(history);
     return history;
   }
 

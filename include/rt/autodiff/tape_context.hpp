@@ -248,23 +248,31 @@ class TapeContext final : public AbstractTape {
       return pass.gradients[ids[0]].add_slice(record.operation.ints, values[0].shape(),
                                               gradients[0]);
     }
-    TensorList inputs(record.inputs);
     InlineVector<bool, 4> wanted(record.inputs);
-    for (std::size_t i = 0; i < record.inputs; ++i) {
-      inputs[i] = op == Op::transfer || op == Op::control ? values[i] : values[i].to(ran_on);
-      wanted[i] = ids[i] != none;
-    }
-    for (std::size_t i = 0; op == Op::composite && i < record.outputs; ++i) {
-      outputs[i] = outputs[i].to(ran_on);
-      if (gradients[i].has_value()) gradients[i] = gradients[i].to(ran_on);
-    }
-    const Backward backward{record.operation, inputs, outputs, gradients};
-    const bool has_rule = op != Op::composite || record.operation.composite->gradient != nullptr;
-    const TensorList parts =
-        has_rule ? input_gradients(backward, wanted) : through_parts(backward, wanted);
+    for (std::size_t i = 0; i < record.inputs; ++i) wanted[i] = ids[i] != none;
+    const TensorList parts = gradients_on(ran_on, record.operation, values, gradients, wanted);
     for (std::size_t i = 0; i < record.inputs; ++i) {
       if (wanted[i]) accumulate(pass.gradients[ids[i]], parts[i], values[i], device);
     }
+  }
+
+  /// `values` are the op's inputs and then its outputs.
+  TensorList gradients_on(const AbstractDevice& ran_on, const Operation& operation,
+                          std::span<Tensor> values, std::span<Tensor> gradients,
+                          std::span<const bool> wanted) {
+    const Op op = operation.op;
+    const std::span outputs = values.last(gradients.size());
+    TensorList inputs(wanted.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i] = op == Op::transfer || op == Op::control ? values[i] : values[i].to(ran_on);
+    }
+    for (std::size_t i = 0; op == Op::composite && i < outputs.size(); ++i) {
+      outputs[i] = outputs[i].to(ran_on);
+      if (gradients[i].has_value()) gradients[i] = gradients[i].to(ran_on);
+    }
+    const Backward backward{operation, inputs, outputs, gradients};
+    const bool has_rule = op != Op::composite || operation.composite->gradient != nullptr;
+    return has_rule ? input_gradients(backward, wanted) : through_parts(backward, wanted);
   }
 
   /// Differentiates a composite by running its decomposition again, on a tape of its own.

@@ -240,7 +240,7 @@ class Fuser {
       const Draft gone = std::exchange(drafts_[index], {});
       for (const TaskId member : gone.group.members) members.push_back(member);
     }
-    if (absorbed.size() > 1) std::sort(members.begin(), members.end());
+    if (absorbed.size() > 1) std::ranges::sort(members);
     if (absorbed.empty()) drafts_.emplace_back();
     const TaskId home = absorbed.empty() ? static_cast<TaskId>(drafts_.size() - 1) : absorbed[0];
     for (const TaskId member : members) draft_of_[member] = home;

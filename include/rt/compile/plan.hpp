@@ -30,19 +30,23 @@ struct Plan {
   [[nodiscard]] std::size_t first_output() const { return first_input + inputs; }
 };
 
-/// Gives each intermediate value a place in the scratch block from its first step to its last.
-inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
+/// Where the results of tasks are that do not go to the scratch block.
+inline List<std::optional<Address>> fixed_homes(std::span<const Task> tasks, const Plan& plan) {
   List<std::optional<Address>> homes(tasks.size());
-  List<std::size_t> uses(tasks.size());
+  const auto buffer = [](std::size_t index) { return Address{static_cast<std::uint32_t>(index)}; };
   for (std::size_t id = 0; id < tasks.size(); ++id) {
     const Task& task = tasks[id];
-    const auto buffer = [](std::size_t index) {
-      return Address{static_cast<std::uint32_t>(index)};
-    };
     if (task.op() == Op::iota) homes[id] = buffer(Plan::counter_buffer);
     if (task.op() == Op::parameter) homes[id] = buffer(Plan::first_input + task.payload);
     if (task.output) homes[id] = buffer(plan.first_output() + *task.output);
   }
+  return homes;
+}
+
+/// Gives each intermediate value a place in the scratch block from its first step to its last.
+inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
+  List<std::optional<Address>> homes = fixed_homes(tasks, plan);
+  List<std::size_t> uses(tasks.size());
   for (const Step& step : plan.steps) {
     for (const Address& address : step.addresses) {
       if (address.buffer != Address::no_task) ++uses[address.buffer];

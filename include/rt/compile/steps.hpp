@@ -109,7 +109,7 @@ class GroupWriter {
 
 inline Step fused_step(std::span<const Task> tasks, Group group, std::span<const char> is_stored) {
   if (group.nest.kind == Kernel::Kind::reduce) {  // Such a kernel ends with its reduction.
-    const auto found = std::ranges::find_if(
+    auto* const found = std::ranges::find_if(
         group.members, [&](TaskId id) { return is_reduction(tasks[id].op()); });
     std::rotate(found, found + 1, group.members.end());
   }

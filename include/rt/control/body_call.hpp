@@ -53,9 +53,9 @@ inline std::uint64_t key_of(std::byte* const* buffers) {
 /// One run of a body, whose draws are those of a sequence with `seed`, from `first_draw` on.
 struct BodyCall {
   const CompiledBody& body;
-  std::byte* scratch;
-  std::byte* const* captures;
-  std::uint64_t seed;
+  std::byte* scratch = nullptr;
+  std::byte* const* captures = nullptr;
+  std::uint64_t seed = 0;
   std::size_t first_draw = 0;
 
   /// `parameter(i)` and `output(i)` give addresses.

@@ -31,7 +31,8 @@ class Event {
 };
 
 /// What a device offers so that its copies can overlap its kernels. rt does the ordering, and keeps
-/// memory alive for the copies. No function waits for the device, and any thread may call them.
+/// memory alive for the copies. Any thread may call them, and none waits for the device
+/// unless it copies host memory that is not pinned.
 class Lanes {
  public:
   Lanes() = default;

@@ -79,8 +79,7 @@ class Monitor {
   std::size_t next_step() { return ++steps_; }
 
   void count_op() {
-    stripes_.data()[this_thread.shelf % stripes_.size()].ops.fetch_add(1,
-                                                                       std::memory_order_relaxed);
+    stripes_.data()[this_thread.shelf % stripe_count].ops.fetch_add(1, std::memory_order_relaxed);
   }
   void count_copy(Lane lane, std::size_t bytes) {
     ++(lane == Lane::upload ? uploads_ : downloads_);
@@ -97,6 +96,8 @@ class Monitor {
   }
 
  private:
+  static constexpr std::size_t stripe_count = 16;
+
   struct alignas(64) Stripe {
     std::atomic<std::size_t> ops = 0;
   };
@@ -113,9 +114,9 @@ class Monitor {
     }
   }
 
+  std::array<Stripe, stripe_count> stripes_;
   LogOptions options_;
   std::atomic<bool> is_watching_;
-  std::array<Stripe, 16> stripes_;
   std::mutex log_mutex_;
   std::mutex observer_mutex_;
   std::shared_ptr<Observer> observer_;

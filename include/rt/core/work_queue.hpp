@@ -18,7 +18,7 @@ namespace rt::detail {
 
 /// Runs jobs in order on a thread of its own, which starts with the first job, spins briefly after
 /// each, and then sleeps. In the child of a `fork` that thread is gone, and waiting is an error.
-class WorkQueue {
+class WorkQueue {  // NOLINT(*.Padding): the two threads write to lines of their own
  public:
   /// Jobs count from 1, so ticket 0 is always done.
   using Ticket = std::uint64_t;

@@ -45,7 +45,7 @@ class SimulatedStream {
   void synchronize() { wait(queue_.latest()); }
 
   /// Like `synchronize`, for destructors. False in a forked child, where the work never ends.
-  bool drain() noexcept {
+  bool drain() noexcept {  // NOLINT(*-exception-escape): waiting throws only after a fork
     if (queue_.is_forked()) return false;
     queue_.drain();
     return true;

@@ -94,6 +94,7 @@ class AsyncQueue {
   [[nodiscard]] bool is_forked() const { return queue_.is_forked(); }
 
  private:
+  // NOLINTNEXTLINE(*-exception-escape): only if no memory is left even for the error
   void run(Task& task) noexcept {
     std::shared_ptr<Failure> failure;
     InlineVector<const Tensor*, 4> inputs;

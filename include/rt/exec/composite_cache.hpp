@@ -16,7 +16,7 @@ namespace rt::detail {
 class CompositeCache {
  public:
   CompositeCache(Runtime& runtime, Engine& engine, std::size_t capacity)
-      : runtime_(runtime), engine_(engine), recent_(capacity), shared_(capacity) {}
+      : recent_(capacity), runtime_(runtime), engine_(engine), shared_(capacity) {}
 
   /// The inputs are resolved, and on `device`.
   void run(const Operation& operation, Inputs inputs, const Target& device,
@@ -84,9 +84,9 @@ class CompositeCache {
         Compiled{signature, pure.parameters, {pure.graph, strides, engine_}});
   }
 
+  ThreadCache recent_;
   Runtime& runtime_;
   Engine& engine_;
-  ThreadCache recent_;
   SignatureCache shared_;
 };
 

@@ -62,7 +62,8 @@ class Copier {
   /// A new handle to a dense copy, which may be pending. `source` is resolved.
   [[gnu::noinline]] Tensor transfer(const Tensor& source, const Target& destination,
                                     bool keeps_mirror) {
-    Tensor there = keeps_mirror ? mirror(source, destination) : known_mirror(source, destination);
+    const Tensor there =
+        keeps_mirror ? mirror(source, destination) : known_mirror(source, destination);
     if (!there.has_value()) return copy(source, destination);
     return tensors_.alias(there.state().promise != nullptr ? there : runner_.dense(there));
   }

@@ -65,8 +65,7 @@ class CopiesInFlight {
         lock.unlock();
         try {
           done->wait();
-        } catch (
-            ...) {  // NOLINT(*-empty-catch): a failed device copies no more, and says so itself
+        } catch (...) {  // NOLINT(*-empty-catch): a failed device copies no more
         }
         lock.lock();
         if (first_ == nullptr || first_->done != done) continue;

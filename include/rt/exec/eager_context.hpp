@@ -170,7 +170,8 @@ class EagerContext final : public AbstractContext {
 
   /// Keeps a loop that feeds queued ops from filling the host's memory with their inputs.
   void pace_input(std::size_t bytes, const MemoryStats& host) {
-    if ((fed_bytes_ += bytes) <= std::min(most_fed_bytes, (host.limit - host.in_use) / 4)) return;
+    const std::size_t waiting = fed_bytes_ += bytes;
+    if (waiting <= std::min(most_fed_bytes, (host.limit - host.in_use) / 4)) return;
     queue_.drain();
     fed_bytes_ = bytes;
   }

@@ -12,17 +12,17 @@ namespace rt::detail {
 /// What runs work that has been checked and placed, whether it is eager, queued or compiled.
 struct Engine {
   Engine(Runtime& runtime, Monitor& watcher, Workers& threads, const Options& options)
-      : owner(runtime),
+      : runner(runtime, watcher, options.kernel_cache_size),
+        owner(runtime),
         monitor(watcher),
         workers(threads),
-        rendezvous(options.rendezvous),
-        runner(runtime, watcher, options.kernel_cache_size) {}
+        rendezvous(options.rendezvous) {}
 
+  OpRunner runner;
   Runtime& owner;
   Monitor& monitor;
   Workers& workers;
   std::shared_ptr<Rendezvous> rendezvous;  ///< The caller's, if any.
-  OpRunner runner;
   TensorFactory& tensors = runner.tensors();
   Copier copier{runner};
 };

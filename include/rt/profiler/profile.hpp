@@ -59,7 +59,7 @@ inline std::string to_string(const Profile& profile) {
     all += time;
   }
   std::vector<std::pair<Key, Total>> rows(totals.begin(), totals.end());
-  std::ranges::stable_sort(rows, std::greater<>(), [](const auto& row) { return row.second.time; });
+  std::ranges::sort(rows, std::greater<>(), [](const auto& row) { return row.second.time; });
 
   std::ostringstream text;
   text << std::fixed << std::setprecision(1)

@@ -80,7 +80,10 @@ class Recorder final : public Observer {
     }
     Profile profile{{}, dropped_};
     for (Entry* entry : ended) profile.events.push_back(std::move(entry->event));
-    std::ranges::stable_sort(profile.events, {}, &ProfileEvent::start);
+    // An event comes before those inside it.
+    std::ranges::sort(profile.events, {}, [](const ProfileEvent& event) {
+      return std::pair(event.start, -event.duration);
+    });
     entries_.clear();
     return profile;
   }
@@ -124,7 +127,8 @@ class Recorder final : public Observer {
 
   /// A lane does one thing at a time, though the marks of two threads' work may interleave.
   static void separate_on_lanes(std::vector<Entry*> entries) {
-    std::ranges::stable_sort(entries, {}, &Entry::end);
+    std::ranges::sort(entries, {},
+                      [](const Entry* entry) { return std::pair(entry->end, entry->start); });
     std::map<std::pair<const Lanes*, Lane>, Clock::time_point> busy_until;
     for (Entry* entry : entries) {
       if (entry->lanes == nullptr) continue;

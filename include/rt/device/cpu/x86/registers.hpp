@@ -199,7 +199,7 @@ class Registers {
 
   [[nodiscard]] std::size_t next_use(const Register& holder) const {
     const detail::List<std::uint32_t>& users = users_[holder.id];
-    const auto next =
+    const auto* const next =
         std::ranges::lower_bound(users, holder.copy < copy_ ? current_ + 1 : current_);
     return next == users.end() ? SIZE_MAX - 1 : *next * max_copies + holder.copy;
   }
