@@ -318,6 +318,9 @@ TEST_F(ControlFlow, MisuseIsRefusedWithItsCause) {
   EXPECT_TRUE(fails(Code::invalid_argument, {"cond", "float32[2]", "float32[]"},
                     [&] { jit(mismatched)(x); }));
 
+  EXPECT_TRUE(fails(Code::failed_precondition, {"seed"},
+                    [&] { cond(sum(x) > 0, [&] { ctx.seed(1); }, [] {}); }));
+
   Tensor escaped;
   const auto leaks = [&](const Tensor& a) {
     scan([&](const Tensor& y) { return escaped = y + 1; }, a, 2);
@@ -388,7 +391,27 @@ TEST_F(DataDependentShapes, KeepGradientsEffectsAndDraws) {
     return take(compress(a, a > 0), ctx.scalar(2));
   });
   EXPECT_TRUE(fails(Code::out_of_range, {"2"}, [&] { failing(x); }));
+  EXPECT_TRUE(fails(Code::out_of_range, {"2"}, [&] { grad(failing)(x); }));
   EXPECT_TRUE(holds(calls, {2}));
+}
+
+TEST_F(DataDependentShapes, ARandomMaskIsTheSameUnderATape) {
+  const auto f = [&](const Tensor& x) { return sum(square(compress(x, ctx.uniform({50}) < 0.5))); };
+  const Tensor x = ctx.ones({50});
+  ctx.seed(3);
+  const Tensor eager = grad(f)(x);
+  ctx.seed(3);
+  EXPECT_TRUE(identical(grad(jit(f))(x), eager));
+}
+
+TEST_F(DataDependentShapes, EachStageLetsGoOfWhatLaterOnesCannotUse) {
+  const Tensor x = ctx.ones({10'000});
+  const auto f = jit([](Tensor y) {
+    for (int i = 0; i < 30; ++i) y = compress(y, y > 0) + 1;
+    return mean(y);
+  });
+  EXPECT_TRUE(holds(f(x), {31}));
+  EXPECT_LT(ctx.device("CPU").memory().peak, 20 * x.spec().bytes());
 }
 
 TEST_F(DataDependentShapes, AreRefusedInsideALoop) {

@@ -155,6 +155,11 @@ TEST_F(JitCaches, CheckingReportsACapturedValueThatHasChanged) {
   EXPECT_TRUE(holds(f(x), {4}));
   v = Variable(x);
   EXPECT_TRUE(reports({"variable 0"}));
+
+  const auto returns = jit([&](const Tensor& a) { return std::pair(a, gain); }, {.checks = true});
+  EXPECT_EQ(returns(x).second, 2);
+  gain = 3;
+  EXPECT_TRUE(fails(Code::failed_precondition, {"another constant"}, [&] { returns(x); }));
 }
 
 using UninitializedVariables = OnCpu;
@@ -194,12 +199,33 @@ TEST_F(UninitializedVariables, MayBeFirstAssignedInsideJit) {
 }
 
 TEST_F(UninitializedVariables, StaySoIfTheCallFails) {
-  const Variable v(ctx);
-  const auto f = jit([&](const Tensor& index) { v.assign(take(vec({7}), index)); });
-  EXPECT_TRUE(fails(Code::out_of_range, {"1"}, [&] { f(ctx.scalar(1)); }));
-  EXPECT_FALSE(v.is_initialized());
-  f(ctx.scalar(0));
-  EXPECT_TRUE(holds(v, {7}));
+  for (const bool is_async : {false, true}) {
+    const Scope mode = ctx.with_async(is_async);
+    const Variable v(ctx);
+    const auto f = jit([&](const Tensor& index) {
+      v.assign(vec({7}));
+      return take(v, index);
+    });
+    EXPECT_TRUE(fails(Code::out_of_range, {"1"}, [&] { f(ctx.scalar(1)); }));
+    EXPECT_TRUE(fails(Code::out_of_range, {"1"}, [&] { v.assign(take(vec({7}), ctx.scalar(1))); }));
+    {
+      const Tape tape(ctx);
+      EXPECT_TRUE(fails(Code::out_of_range, {"1"}, [&] { f(ctx.scalar(1)); }));
+    }
+    EXPECT_FALSE(v.is_initialized());
+    f(ctx.scalar(0));
+    EXPECT_TRUE(holds(v, {7}));
+  }
+}
+
+TEST_F(UninitializedVariables, HaveAGradientInTheCallThatFirstAssignsThem) {
+  const Variable w(ctx);
+  const auto f = jit([&](const Tensor& x) {
+    if (!w.is_initialized()) w.assign(ones_like(x));
+    Tape tape(ctx);
+    return tape.gradient(sum(x * w), w);
+  });
+  for (int call = 0; call < 2; ++call) EXPECT_TRUE(holds(f(vec({2, 3})), {2, 3}));
 }
 
 struct Layer {

@@ -164,6 +164,18 @@ TEST_F(RealTime, APlanGivesWhatTheFunctionDoes) {
   });
 }
 
+TEST_F(RealTime, OneExampleMayStandForTwoInputs) {
+  const Tensor zero = ctx.zeros({});
+  RealTimePlan plan = jit([&](const Tensor& a, const Tensor& b) {
+                        Tape tape(ctx);
+                        tape.watch(a);
+                        return tape.gradient(a * b + zero, a);
+                      }).prepare(zero, zero);
+  std::array<float, 1> slope{};
+  ASSERT_EQ(plan.run({std::array{3.0F}, std::array{5.0F}}, {slope}), Status::ok);
+  EXPECT_EQ(slope[0], 5);
+}
+
 TEST_F(RealTime, AnOutputMayOverwriteAnInput) {
   RealTimePlan plan =
       jit([](const Tensor& x) { return flip(x, 0) + sum(x); }).prepare(ctx.zeros({100}));

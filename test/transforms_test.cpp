@@ -244,6 +244,99 @@ TEST_F(Transforms, ACheckpointTradesMemoryForComputingAgain) {
             3 * jit(gradient(checkpoint(block))).plan(x).scratch_bytes);
 }
 
+TEST_F(Transforms, AJacobianBelongsToOneSetOfDraws) {
+  const Unary noisy = [&](const Tensor& x) { return x * ctx.uniform({3}); };
+  const Unary looped = [&](const Tensor& x) { return scan(noisy, x, 2); };
+  const Unary nested = [&](const Tensor& x) {
+    const auto pulled = vjp(looped, x);
+    return x * stop_gradient(scan(pulled.second, x, 1));
+  };
+  const Tensor ones = ctx.ones({3});
+  for (const Unary& f : {noisy, Unary(checkpoint(noisy)), looped, nested}) {
+    const auto seeded = [&](const Unary& g) {
+      ctx.seed(1);
+      return g(ones);
+    };
+    for (const Differentiation mode : {Differentiation::reverse, Differentiation::forward}) {
+      EXPECT_TRUE(is_close(sum(seeded(jacobian(f, mode)), {0}), seeded(f)));
+      EXPECT_TRUE(is_close(sum(seeded(jit(jacobian(f, mode))), {0}), seeded(f)));
+    }
+  }
+}
+
+TEST_F(Transforms, AValueThatNothingDependsOnSpoilsNoDerivative) {
+  const auto root = [](const Tensor& a) {
+    const auto step = [&](const Pair& s) {
+      const Tensor next = (s.first + a / s.first) / 2;
+      return Pair(next, sqrt(square(next - s.first)));
+    };
+    return while_loop([](const Pair& s) { return s.second > 0; }, step, Pair(a, a), 20).first;
+  };
+  EXPECT_TRUE(agrees(grad(root), ctx.scalar(4.0), ctx.scalar(0.25)));
+
+  const auto drifting = [](const Tensor& a) {
+    const auto step = [&](const Pair& s) {
+      return Pair(s.first * a + sqrt(s.second), s.second + 1);
+    };
+    return scan(step, Pair(a, zeros_like(a)), 2).first;
+  };
+  EXPECT_TRUE(gives([&](const Tensor& a) { return jvp(drifting, a, ones_like(a)).second; },
+                    ctx.scalar(4.0), {48}));
+
+  const auto both = checkpoint([](const Tensor& a, const Tensor& b) { return Pair(2 * a, 2 * b); });
+  EXPECT_TRUE(
+      gives(grad([&](const Tensor& x) { return both(x, sqrt(x)).first; }), ctx.scalar(0.0), {2}));
+}
+
+TEST_F(Transforms, ForwardModeRunsOnlyTheTurnsThatALoopTakes) {
+  const auto f = [](const Tensor& x) {
+    return while_loop([](const Tensor& y) { return y < 10; }, [](const Tensor& y) { return y * 2; },
+                      x, std::int64_t{1} << 50);
+  };
+  EXPECT_TRUE(gives([&](const Tensor& x) { return jvp(f, x, x).second; }, ctx.scalar(1.0), {16}));
+}
+
+TEST_F(Transforms, NestedForwardModesKeepNoHistoryEither) {
+  const Tensor x = ctx.ones({10'000});
+  const auto chain = [](Tensor y) {
+    for (int i = 0; i < 300; ++i) y = y * 1;
+    return y * y;
+  };
+  const auto slope = [&](const Tensor& a) { return jvp(chain, a, x).second; };
+  EXPECT_TRUE(holds(mean(jvp(slope, x, x).second), {2}));
+  EXPECT_LT(ctx.device("CPU").memory().peak, 100 * x.spec().bytes());
+}
+
+TEST_F(Transforms, VmapDoesNotRepeatWhatTheBatchShares) {
+  const Tensor xs = ctx.ones({512, 64});
+  const Variable turns(ctx.scalar(0));
+  const auto loss = [&](const Tensor& w) {
+    const auto one = [&](const Tensor& x) {
+      const auto step = [&](const Pair& s) {
+        turns.assign(turns + 1);
+        return Pair(matmul(s.first, s.second) + matmul(s.second, s.first), s.second * 1);
+      };
+      return scan(step, Pair(x, w), 2).first;
+    };
+    return sum(vmap(one)(xs));
+  };
+  const auto gradient = jit(grad(loss));
+  const Tensor w = ctx.ones({64, 64});
+  EXPECT_LT(gradient.plan(w).scratch_bytes, 16 * xs.spec().bytes());
+  EXPECT_TRUE(holds(mean(gradient(w)), {512.0 * 4 * 128}));
+  EXPECT_TRUE(holds(turns, {2}));
+}
+
+TEST_F(Transforms, VmapOfACustomKernelTakesNoDraw) {
+  const auto f = [&](const Tensor& x) {
+    return sum(vmap([](const Tensor& a) { return nonzero(a, 1)[0]; })(x)) + ctx.uniform({});
+  };
+  ctx.seed(1);
+  const Tensor eager = f(ctx.ones({2, 2}));
+  ctx.seed(1);
+  EXPECT_TRUE(identical(jit(f)(ctx.ones({2, 2})), eager));
+}
+
 TEST_F(Transforms, WorkOnAnotherDeviceUnderExplicitPlacement) {
   const ContextPtr on = make_explicit();
   for (const char* device : {"SIM", "CPU"}) {
@@ -277,6 +370,17 @@ TEST_F(Transforms, MisuseIsRefusedWithItsCause) {
   EXPECT_TRUE(fails(invalid, {"jvp", "float32[2]", "float32[]"}, [&] { jvp(square, x, sum(x)); }));
   EXPECT_TRUE(fails(invalid, {"jvp", "int32"}, [&] { jvp(square, indices(x), indices(x)); }));
   EXPECT_TRUE(fails(invalid, {"vjp", "float32[2]"}, [&] { vjp(square, x).second(sum(x)); }));
+  EXPECT_TRUE(
+      fails(invalid, {"vmap", "argument 1", "read"}, [&] { vmap(plus, {0, 0})(x, Variable(x)); }));
+  const auto guided = custom_gradient(
+      square, [](const Tensor&, const Tensor&, const Tensor& g) { return relu(g); });
+  EXPECT_TRUE(fails(invalid, {"custom_gradient", "linear"}, [&] { jvp(guided, x, x); }));
+  const auto captures = [](const Tensor& a) {
+    return sum(custom_gradient(
+        square, [k = a + 1](const Tensor&, const Tensor&, const Tensor& g) { return g * k; })(a));
+  };
+  EXPECT_TRUE(fails(Code::failed_precondition, {"custom_gradient", "captures"},
+                    [&] { grad(jit(captures))(x); }));
   const auto wrong = custom_gradient(
       square, [](const Tensor& a, const Tensor&, const Tensor&) { return astype(a, float64); });
   EXPECT_TRUE(fails(invalid, {"custom_gradient", "float64"}, [&] { vjp(wrong, x).second(x); }));

@@ -118,6 +118,13 @@ class TypedCall final : public Call {
     return rest;
   }
 
+  [[nodiscard]] FlatArguments constants_of(const void* rest) const override {
+    FlatArguments flat;
+    if constexpr (!std::is_same_v<Result, Tensor>)
+      flatten(static_cast<const Rest*>(rest)->result, flat);
+    return flat;
+  }
+
  private:
   using Arguments = std::tuple<std::decay_t<const Args>...>;
 

@@ -38,6 +38,10 @@ inline TensorList batches_of(std::span<const TensorList> arguments, const InAxes
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::optional<int> axis = axes.empty() ? 0 : axes[i];
     if (!axis) continue;
+    if (!axes.empty() && arguments[i].empty()) {
+      fail(Code::invalid_argument, "vmap: argument ", i,
+           " has an axis, and holds no tensor; read a variable, or give it std::nullopt");
+    }
     for (const Tensor& x : arguments[i]) {
       batches.push_back(move_axis(x, checked_axis("vmap", *axis, x.shape()), 0));
       if (batches.back().size(0) == batches[0].size(0)) continue;
@@ -70,7 +74,7 @@ template <class F, class X>
 auto vjp(F f, const X& x) {
   using Tree = detail::ValueOf<X>;
   const Tree& tree = x;
-  const detail::TensorList sources = detail::fresh_handles("vjp", detail::tensors_of(tree));
+  const detail::TensorList sources = detail::differentiated("vjp", tree);
   const auto tape = std::make_shared<Tape>(sources[0].context(), persistent);
   for (const Tensor& source : sources) tape->watch(source);
   const Tree watched = detail::with_tensors(tree, sources);
@@ -92,7 +96,7 @@ template <class F, class X>
 auto jvp(F f, const X& x, const detail::ValueOf<X>& tangent) {
   const detail::ValueOf<X>& tree = x;
   using Y = detail::ValueOf<decltype(f(tree))>;
-  const detail::TensorList values = detail::fresh_handles("jvp", detail::tensors_of(tree));
+  const detail::TensorList values = detail::differentiated("jvp", tree);
   detail::TensorList slopes = detail::tensors_of(tangent);
   detail::check_alike("jvp", "the argument", detail::specs_of(values), "its tangent",
                       detail::specs_of(slopes));
@@ -106,9 +110,10 @@ auto jvp(F f, const X& x, const detail::ValueOf<X>& tangent) {
   };
   detail::TensorList found;
   detail::TensorList results = detail::ForwardMode::push_forward(flat, values, slopes, found);
-  const Tensor* next = found.data();
-  for (Tensor& result : results)
-    result = is_floating(result.dtype()) ? *next++ : zeros_like(result);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    results[i] =
+        found[i].has_value() ? detail::unary(Op::identity, found[i]) : zeros_like(results[i]);
+  }
   return std::pair(y.value(), detail::with_tensors(y.value(), results));
 }
 
@@ -134,7 +139,8 @@ auto vmap(F f, InAxes in_axes = {}, int out_axis = 0) {
       std::tuple<std::decay_t<decltype(arguments)>...> elements{element(arguments)...};
       return form.flatten(std::apply(f, elements));
     };
-    detail::TensorList results = detail::Batcher::map(one, detail::batches_of(leaves, in_axes));
+    detail::TensorList results =
+        detail::Batcher::map(one, detail::batches_of(leaves, in_axes), detail::Draws::separate);
     for (Tensor& y : results)
       y = detail::move_axis(y, 0, detail::checked_axis("vmap", out_axis, y.shape()));
     return form.rebuild(results);
@@ -152,8 +158,13 @@ auto jacobian(F f, Differentiation mode = Differentiation::reverse) {
       const auto [y, pull_back] = vjp(of_x, x);
       return reshape(vmap(pull_back)(detail::basis(y)), detail::joined(y.shape(), x.shape()));
     }
-    const auto column = [&](const Tensor& tangent) { return jvp(of_x, x, tangent).second; };
-    const Tensor columns = vmap(column, {}, -1)(detail::basis(x));
+    // The columns belong to one evaluation, and so share its random draws.
+    const auto column = [&](detail::Tensors tangent) {
+      return detail::tensors_of(jvp(of_x, x, tangent[0]).second);
+    };
+    Tensor columns = detail::Batcher::map(column, detail::tensors_of(detail::basis(x)),
+                                          detail::Draws::shared)[0];
+    columns = detail::move_axis(columns, 0, columns.rank() - 1);
     return reshape(columns,
                    detail::joined(columns.shape().range(0, columns.rank() - 1), x.shape()));
   };
@@ -166,8 +177,8 @@ auto hessian(F f, Differentiation mode = Differentiation::reverse) {
 }
 
 /// `f(x)`, with the gradient of `x` given by `rule(x, y, gradient of y)`. Whatever else `f` uses
-/// gets its usual gradient. The rule runs later than the call, so it should capture nothing by
-/// reference.
+/// gets its usual gradient. The rule runs later than the call, so it should capture no tensor, and
+/// nothing by reference.
 template <class F, class Rule>
 auto custom_gradient(F f, Rule rule) {
   return [f = std::move(f), rule = std::move(rule)]<class X>(const X& x) {

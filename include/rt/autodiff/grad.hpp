@@ -16,6 +16,17 @@ inline TensorList fresh_handles(std::string_view transform, TensorList tensors) 
   return tensors;
 }
 
+template <class Tree>
+TensorList differentiated(std::string_view transform, const Tree& tree) {
+  const auto check = []<class Leaf>(Leaf& /*leaf*/) {
+    static_assert(
+        !std::is_same_v<std::remove_const_t<Leaf>, Variable>,
+        "a tree that is differentiated holds tensors; for the gradients of variables, use a Tape");
+  };
+  walk(tree, check, [](std::size_t /*length*/) {});
+  return fresh_handles(transform, tensors_of(tree));
+}
+
 [[gnu::noinline]] inline TensorList gradients_of(const Tensor& y, Tape& tape,
                                                  std::span<const Tensor> arguments) {
   if (y.size() != 1) {
@@ -33,7 +44,7 @@ template <class F>
 auto value_and_grad(F f) {
   return [f = std::move(f)]<class X>(const X& x, auto&&... rest) {
     const detail::ValueOf<X>& tree = x;
-    const detail::TensorList arguments = detail::fresh_handles("grad", detail::tensors_of(tree));
+    const detail::TensorList arguments = detail::differentiated("grad", tree);
     Tape tape(arguments[0].context());
     for (const Tensor& argument : arguments) tape.watch(argument);
     const detail::ValueOf<X> watched = detail::with_tensors(tree, arguments);

@@ -78,6 +78,14 @@ inline Axes inverse_permutation(const Axes& axes) {
   return inverse;
 }
 
+/// The transpose of `a` times `b`. For one matrix that a batch shares, the batch is summed inside
+/// the product, and not after it.
+inline Tensor transposed_product(const Tensor& a, const Tensor& b, bool sums_batch) {
+  if (!sums_batch || a.rank() == 2) return matmul(matrix_transpose(a), b);
+  const std::int64_t rows = a.shape().range(0, a.rank() - 1).product();
+  return matmul(matrix_transpose(reshape(a, {rows, a.size(-1)})), reshape(b, {rows, b.size(-1)}));
+}
+
 /// The gradient for one input, before `unbroadcast`; empty where it is zero.
 inline Tensor primitive_gradient(const Backward& op, std::size_t input) {
   const Tensor& g = op.output_gradients[0];
@@ -125,7 +133,9 @@ inline Tensor primitive_gradient(const Backward& op, std::size_t input) {
     }
     case Op::scatter_add: return is_first ? g : take_along_axis(g, op.inputs[1], ints[0]);
     case Op::matmul:
-      return is_first ? matmul(g, matrix_transpose(other)) : matmul(matrix_transpose(other), g);
+      if (!is_first) return transposed_product(other, g, x.rank() == 2);
+      if (x.rank() > 2 || g.rank() == 2) return matmul(g, matrix_transpose(other));
+      return transposed_product(matrix_transpose(g), matrix_transpose(other), true);
     default: return {};  // Rounding, bitcast and stop_gradient.
   }
 }

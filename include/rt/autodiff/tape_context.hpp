@@ -44,7 +44,7 @@ class TapeContext final : public AbstractTape {
   /// Each read is recorded, so that their gradients add up.
   Tensor read(const Variable& variable) override {
     Tensor value = parent().read(variable);
-    if (!is_floating(variable.dtype())) return value;
+    if (!is_floating(value.dtype())) return value;
     recording_.add_read(variable, value);
     if (passes_ == 0) recording_.forget_unused();
     return value;

@@ -110,12 +110,14 @@ class ViewFolder {
       needed[graph_[id].payload] = graph_[id].spec.shape.product() > 0;
     }
     Task task{node.operation, {}};
-    task.program = node.control->compile({node.device(), is_real_time}, needed);
+    const Task& key = tasks_[views_[node.inputs[0]].task];
+    const bool is_key_on_host = key.is_literal() && key.op() == Op::parameter;
+    task.program = node.control->compile({node.device(), is_real_time, !is_key_on_host}, needed);
     task.spec = {uint8, {task.program->scratch_bytes + 1}};
     for (const NodeId input : node.inputs) {
       const View& view = views_[input];
       const Task& root = tasks_[view.task];
-      const bool is_key = task.inputs.empty();
+      const bool is_key = task.inputs.empty() && is_key_on_host;
       const bool is_dense = view.layout.is_dense() && !root.is_literal() && root.op() != Op::iota;
       task.inputs.push_back(is_key || is_dense ? view : dense_copy(view, node.device()));
     }

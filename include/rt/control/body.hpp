@@ -35,6 +35,11 @@ inline TensorList list_of(Inputs inputs) {
   return list;
 }
 
+/// Removes the first few, and gives them.
+inline Tensors take_front(Tensors& tensors, std::size_t count) {
+  return std::exchange(tensors, tensors.subspan(count)).first(count);
+}
+
 inline List<Spec> specs_of(Tensors tensors) {
   List<Spec> specs;
   for (const Tensor& tensor : tensors) specs.push_back(tensor.spec());
@@ -51,7 +56,7 @@ inline Tensor next_key(Runtime& runtime) { return apply(runtime, {.op = Op::rand
 class TurnOfDraws {
  public:
   TurnOfDraws(const Tensor& key, std::int64_t turn)
-      : sequence_(key.state().literal_bits() + static_cast<std::uint64_t>(turn)),
+      : sequence_(key.item<std::uint64_t>() + static_cast<std::uint64_t>(turn)),
         scope_(runtime_of(key), {.random = &sequence_}) {}
 
  private:
@@ -96,7 +101,7 @@ inline List<Spec> result_specs(const Function& function) {
 class ControlBuilder {
  public:
   ControlBuilder(const Tensor& key, const AbstractDevice& device) : device_(device) {
-    inputs_.push_back(key);
+    inputs_.push_back(key.is_literal() ? key : moved(key, device));
   }
 
   /// The op's own inputs come before any body.
@@ -112,6 +117,11 @@ class ControlBuilder {
     TensorList outputs = body(arguments);
     for (Tensor& output : outputs) output = moved(output, device_);
     auto function = std::make_shared<Function>(std::move(context).finish(outputs));
+    for (Node& node : function->graph.nodes) {
+      if (node.op() != Op::capture || node.device() != nullptr) continue;
+      node.operation.device = &device_;
+      function->captures[node.payload] = moved(function->captures[node.payload], device_);
+    }
     for (Tensor& capture : function->captures) {
       if (capture.state().device != &device_ || !function->variables.empty()) {
         fail(Code::failed_precondition,
@@ -174,7 +184,8 @@ class BodyControl : public Control {
   using Control::Control;
 };
 
-/// The gradients of `function(values)` for the `wanted` values, given those of its outputs.
+/// The gradient of `function(values)` for each value, given those of its outputs. It is empty if it
+/// is zero or not `wanted`.
 inline TensorList pull_back(const BodyFunction& function, Tensors values,
                             std::span<const bool> wanted, Tensors seeds) {
   Tape tape(values[0].context());
@@ -185,7 +196,12 @@ inline TensorList pull_back(const BodyFunction& function, Tensors values,
     sources.push_back(arguments[i] = unary(Op::identity, arguments[i]));
     tape.watch(sources.back());
   }
-  return tape.gradients(function(arguments), seeds, sources);
+  const TensorList found = tape.gradients(function(arguments), seeds, sources, false);
+  TensorList gradients(values.size());
+  for (std::size_t i = 0, next = 0; i < gradients.size(); ++i) {
+    if (wanted[i]) gradients[i] = found[next++];
+  }
+  return gradients;
 }
 
 }  // namespace rt::detail

@@ -43,12 +43,19 @@ inline bool need_parameters(const Function& body, std::span<const bool> outputs,
   return has_added;
 }
 
-/// The key of the op whose buffers these are.
-inline std::uint64_t key_of(std::byte* const* buffers) {
-  std::uint64_t key = 0;
-  std::memcpy(&key, buffers[Subprogram::first_input], sizeof key);
-  return key;
-}
+/// The code of a control op.
+struct ControlProgram : Subprogram {
+  explicit ControlProgram(const Site& site) : has_key_on_device(site.has_key_on_device) {}
+
+  [[nodiscard]] std::uint64_t key_of(std::byte* const* buffers, const CompiledBody& body) const {
+    if (has_key_on_device) return body.read<std::uint64_t>(buffers[first_input]);
+    std::uint64_t key = 0;
+    std::memcpy(&key, buffers[first_input], sizeof key);
+    return key;
+  }
+
+  bool has_key_on_device;
+};
 
 /// One run of a body, whose draws are those of a sequence with `seed`, from `first_draw` on.
 struct BodyCall {

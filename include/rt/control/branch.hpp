@@ -9,6 +9,7 @@
 
 #include <rt/control/body.hpp>
 #include <rt/control/body_call.hpp>
+#include <rt/control/subset.hpp>
 
 namespace rt::detail {
 
@@ -60,6 +61,34 @@ class Branch final : public BodyControl {
     return apply(inputs[0], bodies.size() > 1 ? inputs[1] : Tensor(), changed, device);
   }
 
+  /// The same for bodies that may leave any of their `count` results empty, for zeros.
+  template <class Change>
+  [[nodiscard]] TensorList apply_sparse(Tensors inputs, const AbstractDevice& device,
+                                        std::size_t count, const Change& change) const {
+    if (!is_tracing(inputs[0])) return apply_changed(inputs, device, change);
+    Subset present(count);
+    List<Spec> specs(count);
+    const auto packed_body = [&](std::size_t body) {
+      const TensorList values = change(body);
+      for (std::size_t i = 0; i < count; ++i)
+        specs[i] = values[i].has_value() ? values[i].spec() : specs[i];
+      present.require(values);
+      TensorList packed;
+      for (std::size_t i = 0; i < count; ++i) {
+        if (present.has(i))
+          packed.push_back(values[i].has_value() ? values[i]
+                                                 : filled(runtime_, specs[i], 0, &device));
+      }
+      return packed;
+    };
+    const TensorList all =
+        Subset::settle([&] { return apply_changed(inputs, device, packed_body); });
+    Tensors packed = all;
+    TensorList values(count);
+    present.unpack(packed, values, 0, count);
+    return values;
+  }
+
   [[nodiscard]] std::size_t own_inputs() const override { return bodies.size(); }
 
   void issue(const Operation& operation, Inputs inputs, std::span<Tensor> results_out,
@@ -79,20 +108,15 @@ class Branch final : public BodyControl {
 
   [[nodiscard]] TensorList gradients(const Backward& op,
                                      std::span<const bool> wanted) const override {
-    const TensorList found = apply_changed(op.inputs, *op.operation.device, [&](std::size_t body) {
+    return apply_sparse(op.inputs, *op.operation.device, wanted.size(), [&](std::size_t body) {
       return pull_back([&](Tensors inputs) { return replay(body, inputs, {}); }, op.inputs, wanted,
                        op.output_gradients);
     });
-    TensorList parts(wanted.size());
-    for (std::size_t i = 0, next = 0; i < parts.size(); ++i) {
-      if (wanted[i]) parts[i] = found[next++];
-    }
-    return parts;
   }
 
   [[nodiscard]] std::shared_ptr<const Subprogram> compile(
       const Site& site, std::span<const bool> needed) const override {
-    auto code = std::make_shared<Compiled>();
+    auto code = std::make_shared<Compiled>(site);
     for (std::size_t i = 0; i < bodies.size(); ++i) {
       code->bodies.push_back(runtime_.compile_body(*bodies[i], needed, site));
       code->first_captures.push_back(first_capture(i));
@@ -103,16 +127,19 @@ class Branch final : public BodyControl {
   }
 
  private:
-  struct Compiled final : Subprogram {
+  struct Compiled final : ControlProgram {
+    using ControlProgram::ControlProgram;
+
     void run(std::byte* const* buffers) const override {
       std::byte* const* inputs = buffers + first_input;
       const bool runs_all = bodies[0]->is_rehearsal();
-      const std::size_t chosen = bodies.size() == 1 || bodies[0]->read(inputs[1]) ? 0 : 1;
+      const std::size_t chosen =
+          bodies.size() == 1 || bodies[0]->read<std::uint8_t>(inputs[1]) != 0 ? 0 : 1;
       for (std::size_t i = 0; i < bodies.size(); ++i) {
         if (i != chosen && !runs_all) continue;
-        BodyCall{*bodies[i], buffers[0], inputs + first_captures[i], key_of(buffers)}.run(
-            [](std::size_t) -> std::byte* { return nullptr; },
-            [&](std::size_t output) { return inputs[first_output + output]; });
+        BodyCall{*bodies[i], buffers[0], inputs + first_captures[i], key_of(buffers, *bodies[i])}
+            .run([](std::size_t) -> std::byte* { return nullptr; },
+                 [&](std::size_t output) { return inputs[first_output + output]; });
       }
     }
 

@@ -10,6 +10,7 @@
 
 #include <rt/control/body.hpp>
 #include <rt/control/body_call.hpp>
+#include <rt/control/subset.hpp>
 #include <rt/ops/elementwise.hpp>
 
 namespace rt::detail {
@@ -123,33 +124,38 @@ class Scan final : public BodyControl {
   /// Another scan, the other way, which computes each turn again from the carries that it had.
   [[nodiscard]] TensorList gradients(const Backward& op,
                                      std::span<const bool> wanted) const override {
+    const std::size_t count = wanted.size();
+    const std::size_t first_row = 1 + carries;
     const std::size_t own = own_inputs();
-    const auto is_carry = [&](std::size_t input) { return input <= carries; };
-    // Every floating carry has a gradient on the way, and each wanted capture a running total.
-    List<bool> is_source(wanted.size());
-    TensorList totals;
-    for (std::size_t i = 1; i < wanted.size(); ++i) {
-      is_source[i] = is_carry(i) ? is_floating(op.inputs[i].dtype()) : wanted[i];
-      if (!is_source[i] || (!is_carry(i) && i < own)) continue;
-      const bool is_given = is_carry(i) && op.output_gradients[i - 1].has_value();
-      totals.push_back(is_given ? op.output_gradients[i - 1] : zeros_like(op.inputs[i]));
+    // The gradient of a carry travels back from turn to turn, and that of a capture adds up.
+    List<bool> is_source(wanted.data(), wanted.data() + count);
+    TensorList parts(count);
+    Subset present(count);
+    for (std::size_t i = 1; i < first_row; ++i) {
+      is_source[i] = is_floating(op.inputs[i].dtype());
+      parts[i] = op.output_gradients[i - 1];
+      if (parts[i].has_value()) present.add(i);
     }
     TensorList xs = list_of(op.outputs.last(carries));
-    append(xs, op.inputs.subspan(1 + carries, sequences));
+    append(xs, op.inputs.subspan(first_row, sequences));
     for (const Tensor& part : op.output_gradients.subspan(carries)) {
       if (part.has_value()) xs.push_back(part);
     }
 
     const auto turn = [&](Tensors arguments) {
-      return turn_back(op, is_source, arguments.first(totals.size()),
-                       arguments.subspan(totals.size()));
+      return turn_back(op, is_source, present, arguments);
     };
-    const TensorList found = apply(op.inputs[0], turn, totals, xs,
-                                   {turns.length, !turns.is_reversed}, *op.operation.device);
-    TensorList parts(wanted.size());
-    for (std::size_t i = 1, total = 0, row = totals.size(); i < parts.size(); ++i) {
-      if (is_source[i]) parts[i] = found[is_carry(i) || i >= own ? total++ : row++];
-    }
+    const TensorList all = Subset::settle([&] {
+      TensorList totals;
+      present.pack(totals, parts, op.inputs, 1, first_row);
+      present.pack(totals, parts, op.inputs, own, count);
+      return apply(op.inputs[0], turn, totals, xs, {turns.length, !turns.is_reversed},
+                   *op.operation.device);
+    });
+    Tensors packed = all;
+    present.unpack(packed, parts, 1, first_row);
+    present.unpack(packed, parts, own, count);
+    present.unpack(packed, parts, first_row, own);
     return parts;
   }
 
@@ -158,7 +164,7 @@ class Scan final : public BodyControl {
     List<bool> live(needed.data(), needed.data() + needed.size());
     while (need_parameters(*bodies[0], live, std::span(live).first(carries))) {
     }
-    auto code = std::make_shared<Compiled>();
+    auto code = std::make_shared<Compiled>(site);
     code->body = runtime_.compile_body(*bodies[0], live, site);
     code->turns = turns;
     code->carries = carries;
@@ -182,41 +188,43 @@ class Scan final : public BodyControl {
   const std::size_t sequences;
 
  private:
-  /// `rows` has the turn's carries, its rows, and those gradients of its results that are given.
+  /// The arguments are the gradients so far, the turn's carries and rows, and those gradients of
+  /// its results that are given.
   [[nodiscard]] TensorList turn_back(const Backward& op, std::span<const bool> is_source,
-                                     Tensors totals, Tensors rows) const {
+                                     Subset& present, Tensors arguments) const {
+    const std::size_t count = is_source.size();
     const std::size_t own = own_inputs();
+    TensorList totals(count);
+    present.unpack(arguments, totals, 1, 1 + carries);
+    present.unpack(arguments, totals, own, count);
     TensorList values = list_of(op.inputs);
-    for (std::size_t i = 1; i < own; ++i) values[i] = rows[i - 1];
-    TensorList seeds(op.outputs.size());
-    for (std::size_t i = 0, total = 0, row = own - 1; i < seeds.size(); ++i) {
-      if (i < carries && is_source[1 + i]) seeds[i] = totals[total++];
-      if (i >= carries && op.output_gradients[i].has_value()) seeds[i] = rows[row++];
+    for (std::size_t i = 1; i < own; ++i) values[i] = arguments[i - 1];
+    TensorList seeds = list_of(std::span(totals).subspan(1, carries));
+    for (std::size_t row = own - 1; const Tensor& given : op.output_gradients.subspan(carries)) {
+      seeds.push_back(given.has_value() ? arguments[row++] : Tensor());
     }
-    const TensorList found =
+    TensorList found =
         pull_back([&](Tensors inputs) { return replay(0, inputs, inputs.subspan(1, own - 1)); },
                   values, is_source, seeds);
-    TensorList next;
-    TensorList row_gradients;
-    for (std::size_t i = 1, source = 0; i < values.size(); ++i) {
-      if (!is_source[i]) continue;
-      const Tensor& part = found[source++];
-      if (i > carries && i < own) {
-        row_gradients.push_back(part);
-      } else {
-        next.push_back(i < own ? part : totals[next.size()] + part);
-      }
+    present.require(found);
+    for (std::size_t i = own; i < count; ++i) {
+      if (present.has(i)) found[i] = found[i].has_value() ? totals[i] + found[i] : totals[i];
     }
-    append(next, row_gradients);
+    TensorList next;
+    present.pack(next, found, values, 1, 1 + carries);
+    present.pack(next, found, values, own, count);
+    present.pack(next, found, values, 1 + carries, own);
     return next;
   }
 
   /// A carry goes back and forth between two spare blocks, so nothing is copied.
-  struct Compiled final : Subprogram {
+  struct Compiled final : ControlProgram {
+    using ControlProgram::ControlProgram;
+
     void run(std::byte* const* buffers) const override {
       std::byte* const* inputs = buffers + first_input + 1;
       std::byte* const* outputs = buffers + first_input + first_output;
-      const std::uint64_t key = key_of(buffers);
+      const std::uint64_t key = key_of(buffers, *body);
       for (std::int64_t step = 0; step < turns.length && body->may_go_on(step); ++step) {
         const auto row = static_cast<std::size_t>(turns.row(step));
         const auto spare = [&](std::size_t carry, std::int64_t turn) {

@@ -17,7 +17,7 @@ namespace rt::detail {
 /// (key, carries, captures) -> carries. The first body is the condition, and the second the turn.
 ///
 /// Each turn draws a key for its body and then the condition's own numbers, just as a scan over a
-/// branch does. That is what a bounded loop becomes when a tape is recording.
+/// branch does. That is how the gradient of a bounded loop computes it again.
 class WhileLoop final : public BodyControl {
  public:
   static constexpr std::int64_t unbounded = INT64_MAX;
@@ -35,7 +35,7 @@ class WhileLoop final : public BodyControl {
                           const BodyFunction& body, Tensors first, std::int64_t bound,
                           const AbstractDevice& device) {
     if (!is_tracing(key)) return run(key, condition, body, first, bound);
-    if (is_scanned(key, bound)) return as_scan(key, condition, body, first, bound, device);
+
     ControlBuilder builder(key, device);
     builder.add_inputs(first);
     List<Spec> specs = specs_of(first);
@@ -62,13 +62,6 @@ class WhileLoop final : public BodyControl {
 
   [[nodiscard]] std::size_t own_inputs() const override { return 1 + carries; }
 
-  void issue(const Operation& operation, Inputs inputs, std::span<Tensor> results_out,
-             std::span<const bool> needed) const override {
-    if (!is_scanned(*inputs[0], bound))
-      return BodyControl::issue(operation, inputs, results_out, needed);
-    interpret(inputs, results_out, needed);
-  }
-
   void interpret(Inputs given, std::span<Tensor> results_out,
                  std::span<const bool> /*needed*/) const override {
     const TensorList list = list_of(given);
@@ -80,12 +73,16 @@ class WhileLoop final : public BodyControl {
     for (std::size_t i = 0; i < values.size(); ++i) results_out[i] = values[i];
   }
 
-  [[nodiscard]] TensorList gradients(const Backward& /*op*/,
-                                     std::span<const bool> /*wanted*/) const override {
-    fail(
-        Code::invalid_argument,
-        "while_loop: under jit its gradient needs a bound on the turns; give it max_iterations, or "
-        "use jvp");
+  [[nodiscard]] TensorList gradients(const Backward& op,
+                                     std::span<const bool> wanted) const override {
+    if (bound == unbounded) {
+      fail(Code::invalid_argument,
+           "while_loop: under jit its gradient needs a bound on the turns; give it max_iterations, "
+           "or "
+           "use jvp");
+    }
+    const auto scanned = [&](Tensors inputs) { return as_scan(inputs, *op.operation.device); };
+    return pull_back(scanned, op.inputs, wanted, op.output_gradients);
   }
 
   [[nodiscard]] std::shared_ptr<const Subprogram> compile(
@@ -95,7 +92,7 @@ class WhileLoop final : public BodyControl {
     need_parameters(*bodies[0], all, live);
     while (need_parameters(*bodies[1], live, live)) {
     }
-    auto code = std::make_shared<Compiled>();
+    auto code = std::make_shared<Compiled>(site);
     code->condition = runtime_.compile_body(*bodies[0], all, site);
     code->body = runtime_.compile_body(*bodies[1], live, site);
     code->bound = bound;
@@ -116,46 +113,42 @@ class WhileLoop final : public BodyControl {
   const std::size_t carries;
 
  private:
-  static bool is_scanned(const Tensor& key, std::int64_t bound) {
-    return bound != unbounded && is_tracing(key) &&
-           runtime_of(key).current().kind() == AbstractContext::Kind::tape;
-  }
-
   /// One more carry says whether the loop is still going.
-  static TensorList as_scan(const Tensor& key, const BodyFunction& condition,
-                            const BodyFunction& body, Tensors first, std::int64_t bound,
-                            const AbstractDevice& device) {
+  [[nodiscard]] TensorList as_scan(Tensors inputs, const AbstractDevice& device) const {
     const auto turn = [&](Tensors arguments) {
-      const Tensors state = arguments.first(first.size());
-      const Tensor body_key = next_key(runtime_of(key));
-      const Tensor goes_on = arguments.back() & reshape(condition(state)[0], {});
-      const std::array<BodyFunction, 2> branches{[&](Tensors) { return body(state); },
+      const Tensors state = arguments.first(carries);
+      const Tensor body_key = next_key(runtime_);
+      const Tensor goes_on = arguments.back() & reshape(replay(0, inputs, state)[0], {});
+      const std::array<BodyFunction, 2> branches{[&](Tensors) { return replay(1, inputs, state); },
                                                  [&](Tensors) { return list_of(state); }};
       TensorList next = Branch::apply(body_key, goes_on, branches, device);
       next.push_back(goes_on);
       return next;
     };
-    TensorList state = list_of(first);
-    state.push_back(filled(runtime_of(key), {bool_, {}}, true, &device));
-    state = Scan::apply(key, turn, state, {}, {bound}, device);
+    TensorList state = list_of(inputs.subspan(1, carries));
+    state.push_back(filled(runtime_, {bool_, {}}, true, &device));
+    state = Scan::apply(inputs[0], turn, state, {}, {bound}, device);
     state.pop_back();
     return state;
   }
 
-  struct Compiled final : Subprogram {
+  struct Compiled final : ControlProgram {
+    using ControlProgram::ControlProgram;
+
     void run(std::byte* const* buffers) const override {
       std::byte* const* inputs = buffers + first_input;
       std::byte* const scratch = buffers[0];
+      const std::uint64_t key = key_of(buffers, *body);
       std::int64_t turn = 0;
       const auto next = [&](std::size_t i) { return scratch + spares[i][turn % 2 == 0 ? 0 : 1]; };
       const auto current = [&](std::size_t i) {
         return turn == 0 ? inputs[1 + i] : scratch + spares[i][turn % 2 == 0 ? 1 : 0];
       };
       for (; turn < bound && body->may_go_on(turn); ++turn) {
-        const std::uint64_t seed = key_of(buffers) + static_cast<std::uint64_t>(turn);
+        const std::uint64_t seed = key + static_cast<std::uint64_t>(turn);
         BodyCall{*condition, scratch, inputs + firsts[0], seed, 1}.run(
             current, [&](std::size_t) { return scratch + flag; });
-        if (!condition->read(scratch + flag) && !body->is_rehearsal()) break;
+        if (condition->read<std::uint8_t>(scratch + flag) == 0 && !body->is_rehearsal()) break;
         const std::uint64_t body_key = RandomSequence::key(RandomSequence::start(seed), 0);
         BodyCall{*body, scratch, inputs + firsts[1], body_key}.run(current, next);
       }

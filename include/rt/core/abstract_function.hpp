@@ -96,6 +96,9 @@ class Call : public FlatArguments {
                                             std::span<const Variable> new_variables, bool is_inline,
                                             TensorList& outputs) const = 0;
 
+  /// The constants in what `trace` returned.
+  [[nodiscard]] virtual FlatArguments constants_of(const void* rest) const = 0;
+
  protected:
   ~Call() = default;
 

@@ -77,7 +77,7 @@ class InlineVector {
   void pop_back() { data_[--size_] = {}; }
 
  private:
-  [[gnu::noinline, gnu::cold]] void grow(std::size_t capacity) {
+  [[gnu::noinline]] void grow(std::size_t capacity) {
     T* larger = new T[capacity]();
     for (std::size_t i = 0; i < size_; ++i) larger[i] = static_cast<T&&>(data_[i]);
     if (data_ != local_) delete[] data_;

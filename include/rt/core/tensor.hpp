@@ -30,6 +30,8 @@ struct TensorState {
   bool is_pinned;      ///< Whether `owned_bytes` are pinned memory.
   bool is_variable;    ///< A variable that was given to an op as it is, or a view of one.
   Runtime* runtime;
+  /// How many of the references only keep a tangent for it. 0 while the block is on its shelf.
+  std::atomic<std::uint32_t> followers;
   const AbstractDevice* device;    ///< Null for a literal.
   const AbstractDevice* producer;  ///< Null if it is `device`.
   /// If set, the handle stands for a tensor that may be yet to come, and has no `data` of its own.

@@ -23,7 +23,7 @@ inline void check_assignable(const Spec& variable, const Tensor& value) {
 struct VariableState {
   explicit VariableState(Runtime& owner) : runtime(owner), trace(owner.current_trace()) {}
 
-  /// Once this is true, `spec` and `device` never change.
+  /// While this is true, `spec` and `device` do not change.
   [[nodiscard]] bool is_initialized() const {
     return is_described_.load(std::memory_order_acquire);
   }
@@ -43,8 +43,13 @@ struct VariableState {
          device->name());
   }
 
+  /// An empty replacement undoes the first assignment.
   void swap(Tensor& replacement) {
-    if (!is_initialized()) describe(replacement.spec(), replacement.device());
+    if (!replacement.has_value()) {
+      is_described_ = false;
+    } else if (!is_initialized()) {
+      describe(replacement.spec(), replacement.device());
+    }
     std::swap(value, replacement);
   }
 

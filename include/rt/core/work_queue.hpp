@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -65,6 +66,7 @@ class WorkQueue {  // NOLINT(*.Padding): the two threads write to lines of their
       refuse_forked();
       crew_->has_work.notify_one();
     }
+    if (spent_ != nullptr) ::operator delete(std::exchange(spent_, spent_->next));
     *end_ = job.release();
     end_ = &(*end_)->next_;
     return ++posted_;
@@ -107,6 +109,16 @@ class WorkQueue {  // NOLINT(*.Padding): the two threads write to lines of their
     std::thread thread;
   };
 
+  /// The memory of a job that has been destroyed. A thread that posts frees it, and so has it at
+  /// hand for its next job; freeing it on the queue's thread would contend for the heap's lock.
+  struct Spent {
+    Spent* next;
+  };
+
+  static void free_all(Spent* spent) {
+    while (spent != nullptr) ::operator delete(std::exchange(spent, spent->next));
+  }
+
   void refuse_forked() const {
     if (!is_forked()) return;
     fail(Code::failed_precondition,
@@ -144,9 +156,11 @@ class WorkQueue {  // NOLINT(*.Padding): the two threads write to lines of their
   }
 
   /// Null once the queue is closed and empty.
-  Job* take_all() {
-    spin_until([&] { return posted_ != finished_; }, spin_time);
+  Job* take_all(Spent*& spent) {
+    const bool has_work = spin_until([&] { return posted_ != finished_; }, spin_time);
     std::unique_lock lock(crew_->mutex);
+    if (!has_work || is_closed_) free_all(std::exchange(spent, nullptr));
+    if (spent_ == nullptr) spent_ = std::exchange(spent, nullptr);
     is_asleep_ = true;
     while (first_ == nullptr && !is_closed_) crew_->has_work.wait(lock);
     is_asleep_ = false;
@@ -156,14 +170,20 @@ class WorkQueue {  // NOLINT(*.Padding): the two threads write to lines of their
 
   void serve() {
     worker_ = std::this_thread::get_id();
-    for (Job* job = take_all(); job != nullptr; job = job != nullptr ? job : take_all()) {
+    Spent* spent = nullptr;
+    for (Job* job = take_all(spent); job != nullptr; job = job != nullptr ? job : take_all(spent)) {
       job->run();
-      delete std::exchange(job, job->next_);
+      void* memory = dynamic_cast<void*>(job);
+      std::exchange(job, job->next_)->~Job();
+      spent = new (memory) Spent{spent};
       if (++finished_ < awaited_) continue;
       const std::scoped_lock lock(crew_->mutex);
       awaited_ = nobody;
       crew_->has_finished.notify_all();
     }
+    free_all(spent);
+    const std::scoped_lock lock(crew_->mutex);
+    free_all(std::exchange(spent_, nullptr));
     worker_ = std::thread::id();
   }
 
@@ -174,6 +194,7 @@ class WorkQueue {  // NOLINT(*.Padding): the two threads write to lines of their
   alignas(64) std::atomic<Ticket> posted_ = 0;
   Job* first_ = nullptr;
   Job** end_ = &first_;
+  Spent* spent_ = nullptr;
   bool is_asleep_ = false;
   bool is_closed_ = false;
   alignas(64) std::atomic<Ticket> finished_ = 0;

@@ -113,7 +113,7 @@ class AsyncQueue {
     const std::size_t first_variable = task.outputs_.size() - task.fallbacks.size();
     for (std::size_t i = 0; i < task.outputs_.size(); ++i) {
       Promise& promise = *task.outputs_[i].state().promise;
-      if (failure && (i < first_variable || !task.fallbacks[i - first_variable].has_value())) {
+      if (failure && i < first_variable) {
         promise.failure = failure;
       } else {
         fulfil(promise, failure ? task.fallbacks[i - first_variable] : results[i]);

@@ -81,10 +81,8 @@ class DeviceBody final : public CompiledBody {
                                     {{bytes}, 0, accesses, data});
   }
 
-  [[nodiscard]] bool read(const std::byte* flag) const override {
-    std::uint8_t value = 0;
-    device_.download(&value, flag, 1);
-    return value != 0;
+  void download(void* destination, const std::byte* source, std::size_t bytes) const override {
+    device_.download(destination, source, bytes);
   }
 
   [[nodiscard]] bool may_go_on(std::int64_t turn) const override {

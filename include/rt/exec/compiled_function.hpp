@@ -31,19 +31,22 @@ class CompiledFunction final : public AbstractFunction {
     Progress progress;
     while (true) {
       const std::shared_ptr<Version> version = cache_.find(call, progress);
-      if (runtime_->current().kind() == AbstractContext::Kind::tape) {
+      const bool is_last = !version->function.is_partial;
+      if (is_last && runtime_->current().kind() == AbstractContext::Kind::tape) {
         return call_on_tape(*version, call, progress, outputs);
       }
       run(version, call, progress, outputs);
-      if (!version->function.is_partial) return version->rest_of_result;
+      if (is_last) return version->rest_of_result;
       carry(version->function, outputs, progress);
     }
   }
 
   [[nodiscard]] Runtime& runtime() const override { return *runtime_; }
 
+  /// It serves any tensors, whichever handles these happen to be.
   [[gnu::cold]] Traced trace(const Call& call) override {
     Progress progress;
+    progress.tells_tensors_apart = false;
     const std::shared_ptr<Version> version = cache_.find(call, progress);
     return {{version, &version->function},
             {progress.variables.begin(), progress.variables.end()},
@@ -51,7 +54,8 @@ class CompiledFunction final : public AbstractFunction {
   }
 
   [[gnu::cold]] std::string graph(const Call& call) override {
-    return to_string(trace(call).function->graph);
+    Progress progress;
+    return to_string(cache_.find(call, progress)->function.graph);
   }
 
   [[gnu::cold]] PlanSummary plan(const Call& call) override {
@@ -117,24 +121,43 @@ class CompiledFunction final : public AbstractFunction {
     return call.trace(tensors, variables, true, outputs);
   }
 
-  /// A tape must see each op, so the traced ones run eagerly. A failure undoes their assignments,
-  /// and so has to be waited for.
+  /// Draws again what earlier stages drew.
+  class Rerun final : public Replayer {
+   public:
+    Rerun(Runtime& runtime, const Function& function, const Call& call, const Progress& progress)
+        : Replayer(runtime, call.tensors, function.captures, progress.variables),
+          keys_(progress.keys) {}
+
+   private:
+    void apply(const Graph& graph, NodeId id, Inputs inputs, std::span<Tensor> outputs,
+               std::span<const bool> needed) override {
+      if (graph[id].op() != Op::random_key || graph[id].payload >= keys_.size()) {
+        return Replayer::apply(graph, id, inputs, outputs, needed);
+      }
+      outputs[0] = runtime().literal(uint64, keys_[graph[id].payload]);
+    }
+
+    std::span<const std::uint64_t> keys_;
+  };
+
+  /// A tape must see each op, so the traced ones run eagerly, those of earlier stages too. A
+  /// failure undoes their assignments, and so has to be waited for.
   [[gnu::cold]] std::shared_ptr<const void> call_on_tape(const Version& version, const Call& call,
                                                          const Progress& progress,
                                                          TensorList& outputs) {
-    const Function& function = version.function;
-    if (function.is_partial || !function.uninitialized.empty()) return call_inline(call, outputs);
-    const Scope mode(*runtime_, {.execution = version.assigned().empty() ? Execution::inherited
-                                                                         : Execution::sync});
+    const std::span<const std::size_t> assigned = version.assigned();
+    const Scope mode(*runtime_,
+                     {.execution = assigned.empty() ? Execution::inherited : Execution::sync});
     TensorList before;
-    for (const std::size_t slot : version.assigned()) {
-      before.push_back(eager_.read(*progress.variables[slot]));
+    for (const std::size_t slot : assigned) {
+      const Variable& variable = *progress.variables[slot];
+      before.push_back(variable.state().is_initialized() ? eager_.read(variable) : Tensor());
     }
     try {
-      outputs = Replayer(*runtime_, call.tensors, function.captures, progress.variables)
-                    .run(function.graph);
+      outputs = Rerun(*runtime_, version.function, call, progress).run(version.function.graph);
     } catch (...) {
-      commit(version, progress.variables, before);
+      const std::scoped_lock lock(eager_.variables_mutex());
+      swap_values(version, progress.variables, before);
       throw;
     }
     return version.rest_of_result;
@@ -144,7 +167,8 @@ class CompiledFunction final : public AbstractFunction {
            TensorList& outputs) {
     TensorList held(version->parameters().size());
     const InlineVector<const Tensor*, 8> arguments = bind(*version, call, progress, held);
-    const bool is_queued = eager_.queues_ops();
+    // Whether a variable gets its first value must be known when the call returns.
+    const bool is_queued = eager_.queues_ops() && version->function.uninitialized.empty();
     if (!version->is_compiled()) consider_compiling(version, arguments, is_queued);
 
     const std::size_t returned = version->function.graph.outputs.size();
@@ -196,14 +220,18 @@ class CompiledFunction final : public AbstractFunction {
   [[gnu::noinline]] static void carry(const Function& stage, TensorList& outputs,
                                       Progress& progress) {
     progress.sizes.push_back(outputs[0].item<std::int64_t>());
-    while (progress.carried.size() < stage.graph.nodes.size()) progress.carried.emplace_back();
+    const List<Tensor> earlier =
+        std::exchange(progress.carried, List<Tensor>(stage.graph.nodes.size()));
+    for (const NodeId id : stage.still_held) {
+      if (id < earlier.size()) progress.carried[id] = earlier[id];
+    }
     for (std::size_t i = 1; i < outputs.size(); ++i) {
       progress.carried[stage.graph.outputs[i]] = std::move(outputs[i]);
     }
   }
 
-  /// A queued call needs the specs that only compiled code has; its kernels are still generated on
-  /// the queue.
+  /// A queued call needs the specs that only compiled code has, though its kernels are still
+  /// generated on the queue. And only compiled code goes through the caller's rendezvous.
   [[gnu::noinline]] void consider_compiling(const std::shared_ptr<Version>& version,
                                             Inputs arguments, bool is_queued) {
     const std::size_t requests = ++version->requests;
@@ -213,7 +241,8 @@ class CompiledFunction final : public AbstractFunction {
         compilations > free_compilations && calls_ < calls_that_repay * compilations;
     const std::size_t usual = mode_ == Compilation::lazy && !is_first_call ? 2 : 1;
     const bool is_due = requests >= (is_megamorphic ? calls_that_repay : usual);
-    if (mode_ == Compilation::strict || is_queued || (mode_ == Compilation::lazy && is_due)) {
+    if (mode_ == Compilation::strict || is_queued || eager_.engine().rendezvous ||
+        (mode_ == Compilation::lazy && is_due)) {
       version->compile();
       return;
     }
@@ -236,7 +265,6 @@ class CompiledFunction final : public AbstractFunction {
     version->compile().promise(outputs);
     const std::span<Tensor> values = outputs.last(version->assigned().size());
     const std::scoped_lock lock(eager_.variables_mutex());
-    check_values(*version, variables, values);
     for (const std::size_t slot : version->assigned()) {
       task->fallbacks.push_back(variables[slot]->state().value);
     }

@@ -42,8 +42,8 @@ class EagerContext final : public AbstractContext {
 
   Tensor read(const Variable& variable) override {
     check_usable(variable.state(), runtime(), 0);
-    if (!variable.state().is_initialized()) refuse_uninitialized();
     const std::scoped_lock lock(variables_mutex_);
+    if (!variable.state().is_initialized()) refuse_uninitialized();
     return engine_.tensors.alias(variable.state().value);
   }
 
@@ -60,11 +60,10 @@ class EagerContext final : public AbstractContext {
     const Operation move{.op = value.is_literal() ? Op::copy : Op::transfer};
     Tensor replacement;
     std::unique_lock lock(variables_mutex_, std::defer_lock);
-    if (queues_ops()) {
+    if (is_initialized && queues_ops()) {
       auto task = std::make_unique<OpTask>(*this, move, inputs, value.spec(), device);
       replacement = engine_.tensors.pending(value.spec(), &device);
       lock.lock();
-      state.check_replacement(replacement);
       task->fallbacks.push_back(state.value);
       queue_.submit(std::move(task), {&replacement, 1});
     } else {

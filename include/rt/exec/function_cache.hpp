@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -27,6 +28,7 @@ class FunctionCache {
   struct Lookup {
     Aliasing variable_aliases;
     Aliasing tensor_aliases;
+    bool tells_tensors_apart = true;
     List<std::int64_t> sizes;  ///< From the stages that have run.
     /// Set by `find`: the variable for each slot of the version.
     InlineVector<const Variable*, 8> variables;
@@ -46,7 +48,7 @@ class FunctionCache {
       std::shared_ptr<FunctionVersion> version = find_as_known(call, lookup);
       bool has_learnt =
           !states.empty() && lookup.variable_aliases.absorb({states, version->captured});
-      if (version->function.watches_inputs) {
+      if (version->function.watches_inputs && lookup.tells_tensors_apart) {
         InlineVector<const void*, 4> tensors;
         for (const Tensor* tensor : call.tensors) tensors.push_back(&tensor->state());
         has_learnt |= lookup.tensor_aliases.absorb({tensors, version->captured});
@@ -183,8 +185,12 @@ class FunctionCache {
   [[gnu::cold]] void check(const Call& call, const Lookup& lookup, const Descriptions& described,
                            const FunctionVersion& version) {
     std::shared_ptr<const void> rest;
-    const std::string change =
-        difference(version.function, trace_once(call, lookup, described, rest));
+    std::string change = difference(version.function, trace_once(call, lookup, described, rest));
+    if (change.empty() && rest &&
+        !std::ranges::equal(call.constants_of(rest.get()).constants,
+                            call.constants_of(version.rest_of_result.get()).constants)) {
+      change = "it returns another constant";
+    }
     if (change.empty()) return;
     fail(Code::failed_precondition, family_->name,
          ": something that the function captures has changed since it was traced: ", change,

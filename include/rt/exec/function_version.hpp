@@ -28,8 +28,8 @@ class FunctionVersion {
                                 std::shared_ptr<Family> family, EagerContext& eager)
       : function(std::move(traced)),
         rest_of_result(std::move(rest)),
-        pure_(Simplifier::run(function.graph, function.graph.outputs, function.variables.size(),
-                              !function.is_partial)),
+        pure_(function.first_of_stage == 0 ? simplified(function.graph)
+                                           : simplified(Stages::stage_of(function))),
         family_(std::move(family)),
         eager_(eager) {
     for (const Tensor& tensor : function.captures) captured.set(&tensor.state(), 0);
@@ -88,6 +88,10 @@ class FunctionVersion {
   std::atomic<bool> is_queued = false;
 
  private:
+  [[nodiscard]] PureGraph simplified(const Graph& stage) const {
+    return Simplifier::run(stage, stage.outputs, function.variables.size(), !function.is_partial);
+  }
+
   [[gnu::cold]] const Executable& build() {
     if (const Executable* built = executable_) return *built;
     const std::scoped_lock lock(building_);

@@ -122,6 +122,10 @@ class LocalRuntime final : public Runtime {
     if (current_trace() != 0) {
       fail(Code::failed_precondition, "seed: would act only while tracing; call it outside jit");
     }
+    if (&eager_.random() != &eager_.context_random()) {
+      fail(Code::failed_precondition,
+           "seed: a branch or a loop draws from a sequence of its own; call it outside");
+    }
     eager_.context_random().restart(value);
   }
 

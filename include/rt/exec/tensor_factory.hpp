@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <new>
 #include <utility>
 
 #include <rt/compile/target.hpp>
@@ -101,7 +102,8 @@ class TensorFactory {
     Tensor tensor = placeholder(spec, device, {});
     tensor.state().dense = false;
     tensor.state().producer = producer;
-    tensor.state().promise = new Promise;
+    static_assert(sizeof(Promise) <= sizeof TensorState::payload, "it lives in the handle");
+    tensor.state().promise = new (tensor.state().payload.data()) Promise;
     return tensor;
   }
 
@@ -196,7 +198,7 @@ class TensorFactory {
 
   [[gnu::noinline]] void destroy_extras(TensorState& state) noexcept {
     const Promise* promise = std::exchange(state.promise, nullptr);
-    if (state.base == nullptr) delete promise;
+    if (promise != nullptr && state.base == nullptr) promise->~Promise();
     if (state.notes.load(std::memory_order_relaxed) == nullptr) return;
     const std::unique_ptr<Notes> notes = notebook_.take(state);
     if (notes->block) state.owned_bytes = 0;

@@ -28,6 +28,8 @@ struct Binding {
 struct Site {
   const AbstractDevice* device = nullptr;
   bool is_real_time = false;
+  /// A key is a number on the host, unless it was captured from outside the function that drew it.
+  bool has_key_on_device = false;
 };
 
 /// Compiled code that runs over dense buffers on one device. The buffers are numbered: a scratch
@@ -51,13 +53,20 @@ class Subprogram {
 class CompiledBody : public Subprogram {
  public:
   virtual void copy(std::byte* destination, const std::byte* source, std::size_t bytes) const = 0;
-  /// Waits for a bool.
-  [[nodiscard]] virtual bool read(const std::byte* flag) const = 0;
+  /// Waits for bytes of the device's memory.
+  virtual void download(void* destination, const std::byte* source, std::size_t bytes) const = 0;
   /// Asked before each turn of a loop. Throws if the call is cancelled.
   [[nodiscard]] virtual bool may_go_on(std::int64_t turn) const = 0;
   /// Whether each body should run once whatever the data, so that its kernels get generated.
   [[nodiscard]] virtual bool is_rehearsal() const = 0;
   virtual void run_solo(std::byte* const* buffers, Solo&) const = 0;
+
+  template <class T>
+  [[nodiscard]] T read(const std::byte* source) const {
+    T value{};
+    download(&value, source, sizeof value);
+    return value;
+  }
 
   List<Binding> parameters;
   /// Its outputs are these outputs of the function, and then the new values of these variables.

@@ -70,6 +70,10 @@ struct Function {
   /// Whether the trace stopped at a size that depends on data. Its outputs are then that size, and
   /// the values that the rest of the function may use.
   bool is_partial = false;
+  /// The nodes before this one belong to earlier stages. A partial function lists those of their
+  /// values that are still held.
+  std::size_t first_of_stage = 0;
+  List<NodeId> still_held;
 };
 
 }  // namespace rt::detail

@@ -65,10 +65,9 @@ class GraphContext final : public AbstractContext {
   /// See `Runtime::size_from`.
   std::int64_t size_from(std::string_view op, const Tensor& size) {
     if (settings_.stages == nullptr) {
-      fail(
-          Code::failed_precondition, op,
-          ": its shape depends on data, which cannot be inside a branch, a loop, vmap, a composite "
-          "or a Trace; give it a size, or use where");
+      fail(Code::failed_precondition, op,
+           ": its shape depends on data, which cannot be inside a branch, a loop, vmap, a "
+           "checkpoint, a composite or a Trace; give it a size, or use where");
     }
     return settings_.stages->size(graph(), node_of(op, size), latest_);
   }
@@ -88,7 +87,7 @@ class GraphContext final : public AbstractContext {
            "make it before the call");
     }
     scope_.end();
-    if (settings_.stages != nullptr) settings_.stages->trim(function_);
+    if (settings_.stages != nullptr) settings_.stages->mark(function_);
     return std::move(function_);
   }
 

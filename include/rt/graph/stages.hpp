@@ -35,7 +35,7 @@ class Stages {
     end_ = graph.nodes.size();
     outputs_.push_back(size);
     const auto keep = [&](NodeId id) {
-      if (id >= cut_ && id < end_ && is_computed(graph[id])) outputs_.push_back(id);
+      if (id < end_ && is_computed(graph[id])) (id < cut_ ? still_held_ : outputs_).push_back(id);
     };
     for (const Tensor& handle : handles_) {
       if (handle.state().references > 1) keep(handle.state().symbol.value);
@@ -44,19 +44,25 @@ class Stages {
     throw Stop{};  // NOLINT(*-exception-baseclass)
   }
 
-  /// Leaves only this stage to be computed.
-  void trim(Function& function) const {
-    Graph& graph = function.graph;
-    if (has_stopped()) {
-      function.is_partial = true;
-      while (graph.nodes.size() > end_) graph.nodes.pop_back();
-      graph.outputs = outputs_;
-    }
-    for (NodeId id = 0; id < cut_; ++id) {
+  /// Notes where the function's stage begins and ends.
+  void mark(Function& function) const {
+    function.first_of_stage = cut_;
+    if (!has_stopped()) return;
+    function.is_partial = true;
+    while (function.graph.nodes.size() > end_) function.graph.nodes.pop_back();
+    function.graph.outputs = outputs_;
+    function.still_held = still_held_;
+  }
+
+  /// The function's graph, with only its own stage left to be computed.
+  static Graph stage_of(const Function& function) {
+    Graph graph = function.graph;
+    for (NodeId id = 0; id < function.first_of_stage; ++id) {
       Node& node = graph.nodes[id];
       if (is_computed(node))
         node = {{.op = Op::carried, .device = node.device()}, node.spec, {}, id};
     }
+    return graph;
   }
 
  private:
@@ -71,6 +77,7 @@ class Stages {
   std::size_t end_ = 0;
   List<Tensor> handles_;
   List<NodeId> outputs_;
+  List<NodeId> still_held_;
 };
 
 }  // namespace rt::detail

@@ -56,7 +56,8 @@ class CustomGradient final : public Control {
     }
     const Tensors arguments = op.inputs.subspan(outputs);
     const bool uses_rule = std::ranges::count(wanted.subspan(outputs), true) > 0;
-    append(parts, uses_rule ? rule(arguments, op.outputs, seeds) : TensorList(arguments.size()));
+    append(parts,
+           uses_rule ? run_rule(arguments, op.outputs, seeds) : TensorList(arguments.size()));
     if (parts.size() != wanted.size()) {
       fail(Code::invalid_argument, name, ": the rule gave ", parts.size() - outputs,
            " gradients for ", arguments.size(), " tensors");
@@ -73,6 +74,19 @@ class CustomGradient final : public Control {
   }
 
   const Rule rule;
+
+ private:
+  [[nodiscard]] TensorList run_rule(Tensors arguments, Tensors values, Tensors seeds) const {
+    try {
+      return rule(arguments, values, seeds);
+    } catch (const Error& error) {
+      if (error.code() != Code::failed_precondition) throw;
+      fail(error.code(), name,
+           ": the rule failed. If it captures a tensor, pass that in the function's "
+           "argument, as in std::pair(x, k). The error was: ",
+           error.what());
+    }
+  }
 };
 
 inline TensorList without_gradients(Tensors tensors) {

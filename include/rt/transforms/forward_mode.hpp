@@ -17,8 +17,8 @@ namespace rt::detail {
 /// only while its value is held, so a long computation takes no more memory than a short one.
 class ForwardMode final : public AbstractContext {
  public:
-  /// Gives `function(values)`, and appends a tangent for each floating result to `tangents_out`.
-  /// `tangents` has one for each value, and an empty one is zero.
+  /// Gives `function(values)`, and appends the tangent of each result to `tangents_out`.
+  /// `tangents` has one for each value. An empty tangent is zero.
   static TensorList push_forward(const BodyFunction& function, Tensors values, Tensors tangents,
                                  TensorList& tangents_out) {
     TensorList arguments = list_of(values);
@@ -29,12 +29,7 @@ class ForwardMode final : public AbstractContext {
     for (std::size_t i = 0; i < arguments.size(); ++i) mode.follow(arguments[i], tangents[i]);
     TensorList results = function(arguments);
     mode.scope_.end();
-    for (const Tensor& result : results) {
-      if (!is_floating(result.dtype())) continue;
-      const Tensor tangent = mode.tangent_of(result);
-      tangents_out.push_back(tangent.has_value() ? unary(Op::identity, tangent)
-                                                 : zeros_like(result));
-    }
+    for (const Tensor& result : results) tangents_out.push_back(mode.tangent_of(result));
     return results;
   }
 
@@ -81,6 +76,10 @@ class ForwardMode final : public AbstractContext {
     Tensor tangent;
   };
 
+  ~ForwardMode() override {
+    for (const Pair& pair : pairs_) --pair.value.state().followers;
+  }
+
   explicit ForwardMode(Runtime& owner) : AbstractContext(owner), scope_(owner, {.context = this}) {}
 
   [[nodiscard]] Tensor tangent_of(const Tensor& value) const {
@@ -93,7 +92,8 @@ class ForwardMode final : public AbstractContext {
     if (pairs_.size() > 2 * kept_ + 8) {
       indices_ = {};
       for (const Pair& pair : std::exchange(pairs_, {})) {
-        if (pair.value.state().references > 1) add(pair);
+        TensorState& state = pair.value.state();
+        if (state.references > state.followers--) add(pair);
       }
       kept_ = pairs_.size();
     }
@@ -103,22 +103,7 @@ class ForwardMode final : public AbstractContext {
   void add(const Pair& pair) {
     indices_.set(&pair.value.state(), static_cast<std::uint32_t>(pairs_.size()));
     pairs_.push_back(pair);
-  }
-
-  /// `found` has one for each floating tensor of `like`, from `next` on.
-  static TensorList spread(Tensors like, Tensors found, std::size_t& next) {
-    TensorList tangents;
-    for (const Tensor& each : like)
-      tangents.push_back(is_floating(each.dtype()) ? found[next++] : Tensor());
-    return tangents;
-  }
-
-  /// The other way, with zeros for those that are empty.
-  static void append_floating(TensorList& list, Tensors like, Tensors tangents) {
-    for (std::size_t i = 0; i < like.size(); ++i) {
-      if (!is_floating(like[i].dtype())) continue;
-      list.push_back(tangents[i].has_value() ? tangents[i] : zeros_like(like[i]));
-    }
+    ++pair.value.state().followers;
   }
 
   static TensorList by_rule(const Operation& operation, TensorList inputs, Tensors outputs,
@@ -143,88 +128,88 @@ class ForwardMode final : public AbstractContext {
       return parts;
     };
     push_forward(decomposition, inputs, tangents, found);
-    std::size_t next = 0;
-    return spread(outputs, found, next);
+    return found;
   }
 
   /// The op is replaced by one whose bodies compute values and tangents together.
   static TensorList through_bodies(const Operation& operation, Tensors inputs, Tensors tangents,
                                    std::span<Tensor> outputs) {
-    const Control& control = Control::of(operation);
-    TensorList found;
-    // NOLINTBEGIN(*-static-cast-downcast): the kind says which it is
-    const TensorList values = control.kind == Control::Kind::branch
-                                  ? through_branch(static_cast<const Branch&>(control), inputs,
-                                                   tangents, *operation.device, found)
-                                  : through_loop(static_cast<const BodyControl&>(control), inputs,
-                                                 tangents, *operation.device, found);
-    // NOLINTEND(*-static-cast-downcast)
-    for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = unary(Op::identity, values[i]);
-    std::size_t next = 0;
-    return spread(outputs, found, next);
+    const auto& control = dynamic_cast<const BodyControl&>(Control::of(operation));
+    const auto* branch = dynamic_cast<const Branch*>(&control);
+    const TensorList all = branch != nullptr
+                               ? through_branch(*branch, inputs, tangents, *operation.device)
+                               : through_loop(control, inputs, tangents, *operation.device);
+    for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = unary(Op::identity, all[i]);
+    return list_of(std::span(all).last(outputs.size()));
   }
 
+  /// Gives the values, and then the tangents; and so does `through_loop`.
   static TensorList through_branch(const Branch& branch, Tensors inputs, Tensors tangents,
-                                   const AbstractDevice& device, TensorList& found) {
-    TensorList all = branch.apply_changed(inputs, device, [&](std::size_t body) {
-      TensorList more;
+                                   const AbstractDevice& device) {
+    return branch.apply_sparse(inputs, device, 2 * branch.outputs, [&](std::size_t body) {
+      TensorList found;
       TensorList results = push_forward(
-          [&](Tensors given) { return branch.replay(body, given, {}); }, inputs, tangents, more);
-      append(results, more);
+          [&](Tensors given) { return branch.replay(body, given, {}); }, inputs, tangents, found);
+      append(results, found);
       return results;
     });
-    append(found, std::span(all).subspan(branch.outputs));
-    return all;
   }
 
-  /// Each floating carry, sequence and result is followed, after the last of its group, by a
-  /// tangent.
+  /// The carries, the sequences and the results are each followed by those tangents that they have.
   static TensorList through_loop(const BodyControl& loop, Tensors inputs, Tensors tangents,
-                                 const AbstractDevice& device, TensorList& found) {
+                                 const AbstractDevice& device) {
     const auto* scan = dynamic_cast<const Scan*>(&loop);
     const std::size_t own = loop.own_inputs() - 1;
+    const std::size_t count = loop.outputs;
     const std::size_t carries = scan != nullptr ? scan->carries : own;
-    TensorList first = list_of(inputs.subspan(1, carries));
-    append_floating(first, inputs.subspan(1, carries), tangents.subspan(1, carries));
+    Subset present(count);
     TensorList xs = list_of(inputs.subspan(1 + carries, own - carries));
-    for (const Tensor& tangent : tangents.subspan(1 + carries, own - carries)) {
-      if (tangent.has_value()) xs.push_back(tangent);
+    for (std::size_t i = 0; i < own; ++i) {
+      if (!tangents[1 + i].has_value()) continue;
+      i < carries ? present.add(i) : xs.push_back(tangents[1 + i]);
     }
-    const std::size_t carried_tangents = first.size() - carries;
 
     const auto turn = [&](Tensors arguments) {
       TensorList values = list_of(inputs);
       TensorList slopes = list_of(tangents);
-      for (std::size_t i = 0, next = carries, row = first.size() + own - carries; i < own; ++i) {
-        values[1 + i] = arguments[i < carries ? i : i + carried_tangents];
-        if (i < carries && is_floating(values[1 + i].dtype())) slopes[1 + i] = arguments[next++];
-        if (i >= carries && slopes[1 + i].has_value()) slopes[1 + i] = arguments[row++];
+      std::ranges::copy(take_front(arguments, carries), values.begin() + 1);
+      present.unpack(arguments, std::span(slopes).subspan(1), 0, carries);
+      std::ranges::copy(take_front(arguments, own - carries), values.begin() + 1 + carries);
+      for (Tensor& slope : std::span(slopes).subspan(1 + carries, own - carries)) {
+        if (slope.has_value()) slope = take_front(arguments, 1)[0];
       }
-      TensorList more;
+      TensorList found;
       const TensorList results = push_forward(
           [&](Tensors given) {
             return loop.replay(loop.bodies.size() - 1, given, given.subspan(1, own));
           },
-          values, slopes, more);
+          values, slopes, found);
+      present.require(found);
       TensorList ordered = list_of(std::span(results).first(carries));
-      append(ordered, std::span(more).first(carried_tangents));
+      present.pack(ordered, found, results, 0, carries);
       append(ordered, std::span(results).subspan(carries));
-      append(ordered, std::span(more).subspan(carried_tangents));
+      present.pack(ordered, found, results, carries, count);
       return ordered;
     };
     const auto condition = [&](Tensors state) {
       return loop.replay(0, inputs, state.first(carries));
     };
-    const TensorList list =
-        scan != nullptr ? Scan::apply(inputs[0], turn, first, xs, scan->turns, device)
-                        : WhileLoop::apply(inputs[0], condition, turn, first,
-                                           dynamic_cast<const WhileLoop&>(loop).bound, device);
-    const Tensors all = list;
-    TensorList values = list_of(all.first(carries));
-    append(values, all.subspan(first.size(), loop.outputs - carries));
-    append(found, all.subspan(carries, carried_tangents));
-    append(found, all.subspan(loop.outputs + carried_tangents));
-    return values;
+    const TensorList list = Subset::settle([&] {
+      TensorList first = list_of(inputs.subspan(1, carries));
+      present.pack(first, tangents.subspan(1), inputs.subspan(1), 0, carries);
+      if (scan != nullptr) return Scan::apply(inputs[0], turn, first, xs, scan->turns, device);
+      return WhileLoop::apply(inputs[0], condition, turn, first,
+                              dynamic_cast<const WhileLoop&>(loop).bound, device);
+    });
+
+    Tensors packed = list;
+    TensorList found(count);
+    TensorList all = list_of(take_front(packed, carries));
+    present.unpack(packed, found, 0, carries);
+    append(all, take_front(packed, count - carries));
+    present.unpack(packed, found, carries, count);
+    append(all, found);
+    return all;
   }
 
   IndexMap indices_;

@@ -5,6 +5,7 @@
 
 #include <rt/autodiff/rules.hpp>
 #include <rt/control/body.hpp>
+#include <rt/transforms/linearity.hpp>
 
 /// Forward-mode rules. Most follow from the gradient rules, so an op has its derivative written
 /// once. An empty tangent is zero.
@@ -77,7 +78,10 @@ inline TensorList transposed_rule(const Operation& operation, Tensors inputs, Te
   }
   List<bool> wanted;
   for (const Tensor& tangent : tangents) wanted.push_back(tangent.has_value());
-  const TensorList gradients = input_gradients({operation, inputs, outputs, dummies}, wanted);
+  const TensorList gradients = [&] {
+    const LinearityCheck check(operation.name(), sources);
+    return input_gradients({operation, inputs, outputs, dummies}, wanted);
+  }();
   TensorList seeds(inputs.size());
   for (std::size_t i = 0; i < seeds.size(); ++i) {
     if (wanted[i] && gradients[i].has_value())
