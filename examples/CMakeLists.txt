@@ -42,3 +42,8 @@ set_tests_properties(example.fashion_mnist PROPERTIES
 
 add_test(NAME example.fashion_mnist.bad_data
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/check_bad_data.sh $<TARGET_FILE:fashion_mnist>)
+
+# On a GPU, the examples would keep their kernels in the home folder.
+get_directory_property(tests TESTS)
+set_tests_properties(${tests} PROPERTIES
+  ENVIRONMENT "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache;CUDA_CACHE_DISABLE=1")

@@ -55,6 +55,7 @@ rt_add_test(rt_runtime_tests
   compilation_cache_test.cpp
   device_laws_test.cpp
   devices_test.cpp
+  disk_store_test.cpp
   entry_test.cpp
   executor_test.cpp
   executor_threads_test.cpp

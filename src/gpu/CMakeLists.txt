@@ -6,6 +6,7 @@ endif()
 
 add_library(rt_cuda STATIC
   blocks.cpp
+  build_id.cpp
   clock.cpp
   core.cpp
   cublaslt.cpp

@@ -7,13 +7,20 @@ namespace rt::gpu {
 
 Module::Module(Queue& queue, const std::string& source, const char* entry)
     : gpu_(queue.gpu()), stream_(queue.stream()) {
-  const std::string image = compile_source(source, queue.properties().architecture);
+  load_image(source, queue.properties().architecture, queue.disk_store(),
+             [&](const std::string& image) { load(image, entry); });
+}
+
+void Module::load(const std::string& image, const char* entry) {
   const CurrentGpu current(gpu_);
   check(cudaLibraryLoadData(&library_, image.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
         "load a kernel");
-  const cudaError_t status = cudaLibraryGetKernel(&kernel_, library_, entry);
+  cudaError_t status = cudaLibraryGetKernel(&kernel_, library_, entry);
+  // The driver loads lazily. This makes it refuse a bad image now, and not at the launch.
+  cudaFuncAttributes attributes{};
+  if (status == cudaSuccess) status = cudaFuncGetAttributes(&attributes, kernel_);
   if (status != cudaSuccess) succeeded(cudaLibraryUnload(library_));
-  check(status, "find a loaded kernel");
+  check(status, "load a kernel");
 }
 
 Module::~Module() {

@@ -21,6 +21,9 @@ class Module {
   void launch(unsigned blocks, unsigned threads, void* argument) const;
 
  private:
+  /// Leaves nothing loaded if it throws.
+  void load(const std::string& image, const char* entry);
+
   Gpu gpu_;
   cudaStream_t stream_;
   cudaLibrary_t library_ = nullptr;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include <nvrtc.h>
@@ -11,11 +12,17 @@
 #include <rt/core/error.hpp>
 #include <rt/core/monitor.hpp>
 
+#include "build_id.hpp"
 #include "exit_guard.hpp"
 #include "toolkit_library.hpp"
 
 namespace rt::gpu {
 namespace {
+
+// Contraction is off because a value that two passes over a row compute must be the same in both.
+constexpr std::array common_options{"--std=c++17",     "--minimal",   "-default-device",
+                                    "--fmad=false",    "--ftz=false", "--prec-div=true",
+                                    "--prec-sqrt=true"};
 
 struct Api {
   ToolkitLibrary library{"nvrtc", detail::join("libnvrtc-builtins.so.", CUDART_VERSION / 1000, '.',
@@ -32,6 +39,8 @@ struct Api {
   decltype(&nvrtcGetCUBIN) cubin = library.find("nvrtcGetCUBIN");
   decltype(&nvrtcGetPTXSize) ptx_size = library.find("nvrtcGetPTXSize");
   decltype(&nvrtcGetPTX) ptx = library.find("nvrtcGetPTX");
+  /// Stands for the full version, as `nvrtcVersion` does not tell patch releases apart.
+  std::string build = build_id_at(library.find("nvrtcCompileProgram").address);
 };
 
 const Api& api() {
@@ -58,6 +67,29 @@ int nearest_target(int architecture) {
   return newer[-1];
 }
 
+struct Target {
+  bool is_known = false;  ///< To NVRTC, which can then make a cubin.
+  std::string option;
+};
+
+Target target_for(int architecture) {
+  const int nearest = nearest_target(architecture);
+  const bool is_known = nearest == architecture;
+  return {is_known, detail::join("--gpu-architecture=", is_known ? "sm_" : "compute_", nearest)};
+}
+
+/// Nothing if this NVRTC cannot be told from another.
+std::optional<DiskStore::Key> key_of(const std::string& source, int architecture) {
+  const auto guard = delay_exit();
+  if (api().build.empty()) return std::nullopt;
+  std::string options = target_for(architecture).option;
+  for (const char* option : common_options) options += detail::join(' ', option);
+  return DiskStore::Key{.source = source,
+                        .options = options,
+                        .target = detail::join("sm_", architecture),
+                        .compiler = "NVRTC build " + api().build};
+}
+
 std::string fetch(nvrtcProgram program, decltype(Api::log_size) get_size, decltype(Api::log) get) {
   std::size_t size = 0;
   check(get_size(program, &size));
@@ -71,27 +103,37 @@ std::string fetch(nvrtcProgram program, decltype(Api::log_size) get_size, declty
 std::string compile_source(const std::string& source, int architecture) {
   const detail::Span compiling("NVRTC");
   const auto guard = delay_exit();
-  const int target = nearest_target(architecture);
-  const bool is_known = target == architecture;
-  const std::string target_option =
-      detail::join("--gpu-architecture=", is_known ? "sm_" : "compute_", target);
-  // Contraction is off because a value that two passes over a row compute must be the same in both.
-  const std::array options{target_option.c_str(), "--std=c++17",     "--minimal",
-                           "-default-device",     "--fmad=false",    "--ftz=false",
-                           "--prec-div=true",     "--prec-sqrt=true"};
+  const Target target = target_for(architecture);
+  std::vector options{target.option.c_str()};
+  options.insert(options.end(), common_options.begin(), common_options.end());
 
   nvrtcProgram program = nullptr;
   check(api().create(&program, source.c_str(), "rt_kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<nvrtcProgram, decltype(Api::destroy)> owner(&program, api().destroy);
-  const nvrtcResult result = api().compile(program, int{options.size()}, options.data());
+  const nvrtcResult result =
+      api().compile(program, static_cast<int>(options.size()), options.data());
   if (result != NVRTC_SUCCESS) {
     std::string log = fetch(program, api().log_size, api().log);
     std::erase(log, '\0');
     fail(Code::internal, "NVRTC refused a generated kernel (", api().error_string(result), "):\n",
          log);
   }
-  return is_known ? fetch(program, api().cubin_size, api().cubin)
-                  : fetch(program, api().ptx_size, api().ptx);
+  return target.is_known ? fetch(program, api().cubin_size, api().cubin)
+                         : fetch(program, api().ptx_size, api().ptx);
+}
+
+void load_image(const std::string& source, int architecture, DiskStore& store,
+                const std::function<void(const std::string& image)>& load) {
+  const std::optional<DiskStore::Key> key = key_of(source, architecture);
+  if (const std::optional<std::string> stored = key ? store.load(*key) : std::nullopt) {
+    try {
+      return load(*stored);
+    } catch (const Error&) {  // NOLINT(*-empty-catch): a new image fails too, unless this was bad
+    }
+  }
+  const std::string image = compile_source(source, architecture);
+  load(image);
+  if (key) store.save(*key, image);
 }
 
 }  // namespace rt::gpu

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include <cuda_runtime_api.h>
+
+#include <rt/cache/disk_store.hpp>
 
 namespace rt::gpu {
 
@@ -12,5 +15,10 @@ constexpr int oldest_architecture = CUDART_VERSION >= 13000 ? 75 : 50;
 /// Compiles CUDA source to a cubin or, for an architecture that NVRTC does not know, to PTX that
 /// the driver finishes. Needs no GPU, and loads NVRTC on first use.
 std::string compile_source(const std::string& source, int architecture);
+
+/// Calls `load` with what `compile_source` gives, or with a copy of that from the store. If `load`
+/// throws an Error for the copy, it is called again with a new image, which replaces the copy.
+void load_image(const std::string& source, int architecture, DiskStore& store,
+                const std::function<void(const std::string& image)>& load);
 
 }  // namespace rt::gpu

@@ -16,7 +16,8 @@ Queue::Queue(const DeviceEnvironment& environment, MakeAllocator make_allocator)
       properties_(properties_of(ordinal_)),
       memory_(environment.memory),
       applications_stream_(environment.stream),
-      make_allocator_(make_allocator) {
+      make_allocator_(make_allocator),
+      disk_store_(environment.disk_store) {
   if (!applications_stream_) return;
   const void* handle = applications_stream_->handle;
   if (handle == cudaStreamPerThread) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include <rt/cache/disk_store.hpp>
 #include <rt/device/cuda.hpp>
 
 #include "discovery.hpp"
@@ -30,6 +31,7 @@ class Queue {
   ~Queue();
 
   [[nodiscard]] const Properties& properties() const { return properties_; }
+  DiskStore& disk_store() { return disk_store_; }
   const Gpu& gpu() { return started().gpu; }
   StreamLanes& lanes() { return started().lanes; }
   cudaStream_t stream() { return lanes().stream(Lane::compute); }
@@ -67,6 +69,7 @@ class Queue {
   MemoryOptions memory_;
   std::optional<Stream> applications_stream_;
   MakeAllocator make_allocator_;
+  DiskStore disk_store_;
   std::mutex starting_;
   std::atomic<Started*> started_ = nullptr;  ///< Owned.
 };

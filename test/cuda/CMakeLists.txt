@@ -4,15 +4,17 @@ add_executable(rt_cuda_tests
   contexts.cpp
   device_laws_test.cpp
   device_test.cpp
+  environment.cpp
   lanes_test.cpp
   nvrtc_test.cpp
   schedule_test.cpp
   startup_test.cpp
+  stored_kernels_test.cpp
   training.cpp)
 target_include_directories(rt_cuda_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(rt_cuda_tests PRIVATE
   rt_runtime_cases rt_test_support rt_warnings GTest::gtest_main rt::cuda CUDA::cudart_static
-  ${CMAKE_DL_LIBS})
+  rt::profiler ${CMAKE_DL_LIBS})
 
 # The tests of ../runtime are listed under a prefix, without those that use no accelerator.
 set(own "*Gpu*.*:Nvrtc.*")

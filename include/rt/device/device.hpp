@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include <rt/cache/disk_store_options.hpp>
 #include <rt/compile/kernel.hpp>
 #include <rt/compile/launch.hpp>
 #include <rt/core/device.hpp>
@@ -22,6 +23,8 @@ struct DeviceEnvironment {
   int index = 0;  ///< Among the devices of its type.
   MemoryOptions memory{};
   std::optional<Stream> stream{};  ///< The application's own.
+  /// For a device that wants a `DiskStore`. It is off in an environment that no context made.
+  DiskStoreOptions disk_store{.enabled = false};
 };
 
 /// A place that holds tensors and runs kernels. Every function may be called from many threads,

@@ -169,6 +169,7 @@ class DeviceSet {
     if (count == 0) missing_.push_back({kind.type, 0, "device_count leaves it out"});
     for (int index = 0; index < count; ++index) {
       DeviceEnvironment environment{workers(), index};
+      environment.disk_store = options.disk_store;
       for (const DeviceOptions& entry : options.devices) {
         if (!DeviceName::parse(entry.name).matches(local_name(kind.type, index))) continue;
         environment.memory = entry.memory;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include <rt/cache/disk_store_options.hpp>
 #include <rt/core/log.hpp>
 #include <rt/core/workers.hpp>
 #include <rt/device/options.hpp>
@@ -47,6 +48,8 @@ struct Options {
   std::shared_ptr<Rendezvous> rendezvous{};
 
   // These come last, as GCC 12 destroys a nested aggregate twice if a later initialiser throws.
+  /// Devices: keeps compiled GPU kernels between runs. The CPU makes no use of it.
+  DiskStoreOptions disk_store{};
   LogOptions log{};
   /// Devices: the host memory that GPUs copy through. With no limit given, a quarter of the RAM.
   MemoryOptions pinned_memory{};
@@ -58,10 +61,11 @@ namespace detail {
 inline void refuse_device_options(const Options& options) {
   const MemoryOptions& pinned = options.pinned_memory;
   if (options.threads != 0 || !options.device_count.empty() || !options.devices.empty() ||
-      options.workers || pinned.limit != no_limit || !pinned.grows || pinned.source) {
+      options.workers || pinned.limit != no_limit || !pinned.grows || pinned.source ||
+      options.disk_store != DiskStoreOptions{}) {
     fail(Code::invalid_argument,
-         "a context that shares its devices cannot set threads, workers, device_count, devices or "
-         "pinned_memory; give those to the DeviceManager");
+         "a context that shares its devices cannot set threads, workers, device_count, devices, "
+         "disk_store or pinned_memory; give those to the DeviceManager");
   }
 }
 
