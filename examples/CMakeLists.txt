@@ -10,7 +10,7 @@ if(TARGET rt::cuda)
   target_compile_definitions(fashion_mnist PRIVATE RT_EXAMPLE_CUDA)
 endif()
 
-foreach(example custom_allocator custom_device custom_op custom_placement)
+foreach(example controller custom_allocator custom_device custom_op custom_placement fit_springs)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE rt::rt rt_warnings)
   add_test(NAME example.${example} COMMAND ${example})
