@@ -11,6 +11,7 @@
 #include <boost/hana/type.hpp>
 #include <boost/hana/unpack.hpp>
 
+#include <rt/core/box.hpp>
 #include <rt/device/cpu.hpp>
 #include <rt/device/device.hpp>
 #include <rt/exec/device_set.hpp>
@@ -56,7 +57,7 @@ class DeviceManager<Devices<Members...>> {
 
   /// Reads the options that are marked "devices".
   explicit DeviceManager(const Options& options = {})
-      : set_(std::make_shared<detail::DeviceSet>(boost::hana::unpack(members, kinds), options)) {}
+      : set_(detail::shared(new detail::DeviceSet(boost::hana::unpack(members, kinds), options))) {}
 
   // No move operations, so that a manager is never empty.
   DeviceManager(const DeviceManager&) = default;

@@ -13,6 +13,7 @@
 
 #include <rt/cache/flatten.hpp>
 #include <rt/core/abstract_function.hpp>
+#include <rt/core/box.hpp>
 #include <rt/core/context.hpp>
 
 namespace rt {
@@ -33,7 +34,7 @@ class JitState {
   ~JitState() { delete function_.load(); }
 
   AbstractFunction& bind(Runtime& runtime) {
-    std::unique_ptr<AbstractFunction> made = runtime.make_function(options_);
+    Box<AbstractFunction> made = runtime.make_function(options_);
     AbstractFunction* earlier = nullptr;
     return function_.compare_exchange_strong(earlier, made.get()) ? *made.release() : *earlier;
   }

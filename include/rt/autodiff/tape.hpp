@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <initializer_list>
-#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
@@ -72,7 +71,7 @@ class Tape {
     return tape_->gradients({&target, 1}, {&seed, seed.has_value() ? 1U : 0U}, sources, true);
   }
 
-  std::unique_ptr<detail::AbstractTape> tape_;
+  detail::Box<detail::AbstractTape> tape_;
 };
 
 }  // namespace rt

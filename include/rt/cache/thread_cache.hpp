@@ -8,6 +8,7 @@
 #include <memory>
 #include <utility>
 
+#include <rt/core/box.hpp>
 #include <rt/core/hash.hpp>
 #include <rt/core/thread_state.hpp>
 
@@ -31,7 +32,7 @@ class ThreadCache {
     std::atomic<std::size_t> hits = 0;
     std::atomic<std::size_t> tallies = 0;
     std::size_t count = 0;
-    std::unique_ptr<std::array<Slot, table_size>> slots;
+    Box<std::array<Slot, table_size>> slots;
 
     bool try_claim() { return !is_claimed.exchange(true, std::memory_order_acquire); }
     void release() { is_claimed.store(false, std::memory_order_release); }
@@ -86,7 +87,7 @@ class ThreadCache {
         return;
       }
       if (stripe_->count == cache_.capacity_) stripe_->empty();
-      if (!stripe_->slots) stripe_->slots = std::make_unique<std::array<Slot, table_size>>();
+      if (!stripe_->slots) stripe_->slots = Box(new std::array<Slot, table_size>());
       std::size_t place = hash_step(0, key);
       while (slot_at(place).value) ++place;
       slot_at(place) = {owner, key, std::move(value)};

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include <rt/core/box.hpp>
 #include <rt/core/cancellation.hpp>
 #include <rt/core/counters.hpp>
 #include <rt/core/device.hpp>
@@ -134,8 +135,8 @@ class Runtime {
   virtual void destroy(TensorState*) noexcept = 0;
 
   [[nodiscard]] virtual const Composite& composite(Builtin) const = 0;
-  virtual std::unique_ptr<AbstractTape> make_tape(bool persistent) = 0;
-  virtual std::unique_ptr<AbstractFunction> make_function(const JitOptions&) = 0;
+  virtual Box<AbstractTape> make_tape(bool persistent) = 0;
+  virtual Box<AbstractFunction> make_function(const JitOptions&) = 0;
   /// Compiles what the `needed` outputs take.
   virtual std::shared_ptr<const CompiledBody> compile_body(const Function&,
                                                            std::span<const bool> needed,

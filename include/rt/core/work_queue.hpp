@@ -5,13 +5,13 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <mutex>
 #include <new>
 #include <system_error>
 #include <thread>
 #include <utility>
 
+#include <rt/core/box.hpp>
 #include <rt/core/error.hpp>
 #include <rt/core/platform.hpp>
 
@@ -48,7 +48,7 @@ class WorkQueue {  // NOLINT(*.Padding): the two threads write to lines of their
   }
 
   /// Waits only while the queue is full. Once it is closed, the job runs on the caller.
-  Ticket post(std::unique_ptr<Job> job) {
+  Ticket post(Box<Job> job) {
     std::unique_lock lock = lock_unless_forked();
     while (!is_closed_ && is_full()) {
       lock.unlock();
@@ -188,7 +188,7 @@ class WorkQueue {  // NOLINT(*.Padding): the two threads write to lines of their
   }
 
   std::size_t capacity_;
-  std::unique_ptr<Crew> crew_ = std::make_unique<Crew>();
+  Box<Crew> crew_ = Box(new Crew());
   std::atomic<long> process_ = 0;  ///< The one that started the thread.
   std::atomic<std::thread::id> worker_;
   alignas(64) std::atomic<Ticket> posted_ = 0;

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include <rt/core/box.hpp>
 #include <rt/device/caching.hpp>
 #include <rt/device/counted.hpp>
 #include <rt/device/cpu/eigen/backend.hpp>
@@ -58,7 +59,7 @@ class Cpu : private cpu::Resources {
   }
 
   std::shared_ptr<CompiledKernel> compile(const Kernel& kernel) {
-    return std::make_shared<cpu::TiledKernel>(kernel, static_cast<Resources&>(*this));
+    return detail::shared(new cpu::TiledKernel(kernel, static_cast<Resources&>(*this)));
   }
 
   void matmul(const Matmul& product, const std::byte* a, const std::byte* b, std::byte* c) {

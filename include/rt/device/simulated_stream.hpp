@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include <rt/core/box.hpp>
 #include <rt/core/lanes.hpp>
 #include <rt/core/work_queue.hpp>
 
@@ -25,7 +26,7 @@ class SimulatedStream {
   Stream handle() { return {this}; }
 
   void launch(std::function<void()> work) {
-    queue_.post(std::make_unique<Job>(*this, std::move(work)));
+    queue_.post(detail::Box(new Job(*this, std::move(work))));
   }
 
   /// Runs `work` in its turn, and waits. What it throws comes to the caller, and fails nothing.

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include <rt/core/abstract_function.hpp>
+#include <rt/core/box.hpp>
 #include <rt/core/monitor.hpp>
 #include <rt/core/work_queue.hpp>
 #include <rt/exec/promise.hpp>
@@ -48,7 +49,7 @@ class AsyncQueue {
   explicit AsyncQueue(std::size_t length) : queue_(length) {}
 
   /// `promises` has a pending handle for each result. Waits only while the queue is full.
-  [[gnu::noinline]] void submit(std::unique_ptr<Task> task, std::span<const Tensor> promises) {
+  [[gnu::noinline]] void submit(Box<Task> task, std::span<const Tensor> promises) {
     task->queue_ = this;
     for (const Tensor& promise : promises) task->outputs_.push_back(promise);
     const WorkQueue::Ticket ticket = queue_.post(std::move(task));
@@ -131,7 +132,7 @@ class AsyncQueue {
 
   /// Called while an exception is being handled.
   [[gnu::cold, gnu::noinline]] std::shared_ptr<Failure> note_failure(std::string_view op) {
-    auto failure = std::make_shared<Failure>();
+    auto failure = shared(new Failure());
 
     try {
       throw;

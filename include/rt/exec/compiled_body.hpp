@@ -4,11 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <memory>
 #include <span>
 #include <string>
 #include <utility>
 
+#include <rt/core/box.hpp>
 #include <rt/exec/executable.hpp>
 #include <rt/graph/print.hpp>
 #include <rt/graph/replay.hpp>
@@ -44,13 +44,13 @@ class DeviceBody final : public CompiledBody {
                         (node.device() == nullptr || node.device() == site.device);
     }
     if (!is_one_cluster) {
-      executable_ = std::make_shared<Executable>(pure.graph, strides, engine);
+      executable_ = Box(new Executable(pure.graph, strides, engine));
       return;
     }
     Plan plan = make_plan(pure.graph, strides, site.is_real_time);
     scratch_bytes = plan.scratch_bytes;
-    cluster_ = std::make_shared<Cluster>(std::move(plan), device_, List<AllocatorAttributes>(),
-                                         engine.runner);
+    cluster_ =
+        Box(new Cluster(std::move(plan), device_, List<AllocatorAttributes>(), engine.runner));
   }
 
   void run(std::byte* const* buffers) const override {
@@ -128,8 +128,8 @@ class DeviceBody final : public CompiledBody {
   const Target& device_;
   Engine& engine_;
   List<Spec> inputs_;
-  std::shared_ptr<Cluster> cluster_;
-  std::shared_ptr<Executable> executable_;
+  Box<Cluster> cluster_;
+  Box<Executable> executable_;
 };
 
 }  // namespace rt::detail

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <rt/core/abstract_function.hpp>
+#include <rt/core/box.hpp>
 #include <rt/core/cancellation_guard.hpp>
 #include <rt/exec/function_cache.hpp>
 #include <rt/graph/print.hpp>
@@ -252,7 +253,7 @@ class CompiledFunction final : public AbstractFunction {
         version->is_queued.exchange(true)) {
       return;
     }
-    auto job = std::make_unique<CompileJob>();
+    auto job = Box(new CompileJob());
     job->version = version;
     for (const Tensor* argument : arguments) job->arguments.push_back(*argument);
     background.post(std::move(job));
@@ -261,7 +262,7 @@ class CompiledFunction final : public AbstractFunction {
   /// The variables get pending values, which turn out to be the old ones if the call fails.
   [[gnu::noinline]] void enqueue(const std::shared_ptr<Version>& version, Inputs arguments,
                                  Variables variables, std::span<Tensor> outputs) {
-    auto task = std::make_unique<CallTask>(version, arguments);
+    auto task = Box(new CallTask(version, arguments));
     version->compile().promise(outputs);
     const std::span<Tensor> values = outputs.last(version->assigned().size());
     const std::scoped_lock lock(eager_.variables_mutex());

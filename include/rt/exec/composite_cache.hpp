@@ -6,6 +6,7 @@
 
 #include <rt/cache/signature.hpp>
 #include <rt/cache/thread_cache.hpp>
+#include <rt/core/box.hpp>
 #include <rt/exec/executable.hpp>
 #include <rt/graph/graph_context.hpp>
 #include <rt/graph/simplify.hpp>
@@ -80,8 +81,7 @@ class CompositeCache {
     for (const Binding& binding : pure.parameters) {
       strides.push_back(inputs[binding.index]->state().strides);
     }
-    return std::make_shared<Compiled>(
-        Compiled{signature, pure.parameters, {pure.graph, strides, engine_}});
+    return shared(new Compiled{signature, pure.parameters, {pure.graph, strides, engine_}});
   }
 
   ThreadCache recent_;

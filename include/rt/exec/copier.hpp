@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include <rt/core/box.hpp>
 #include <rt/exec/op_runner.hpp>
 
 namespace rt::detail {
@@ -189,7 +190,7 @@ class Copier {
                                                  std::shared_ptr<SharedBlock> read,
                                                  const Tensor& written) {
     tensors_.copies().tidy();
-    auto entry = std::make_unique<CopiesInFlight::Copy>();
+    auto entry = Box(new CopiesInFlight::Copy());
     entry->ends = {std::move(read), tensors_.share_buffer(written)};
     entry->bytes = bytes;
     std::shared_ptr<Event> done = entry->done = queue(device, lane, destination, source, bytes);

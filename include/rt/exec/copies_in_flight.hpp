@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <rt/compile/target.hpp>
+#include <rt/core/box.hpp>
 
 namespace rt::detail {
 
@@ -39,7 +40,7 @@ class CopiesInFlight {
   CopiesInFlight& operator=(const CopiesInFlight&) = delete;
   ~CopiesInFlight() { finish_all(); }
 
-  void add(std::unique_ptr<Copy> copy) noexcept {
+  void add(Box<Copy> copy) noexcept {
     const std::scoped_lock lock(mutex_);
     ++count_;
     bytes_ += copy->bytes;

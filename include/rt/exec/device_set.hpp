@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include <rt/core/box.hpp>
 #include <rt/core/device_name.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/processors.hpp>
@@ -48,7 +49,7 @@ class DeviceSet {
     check_options(kinds, options);
     for (const Kind& kind : kinds) start(kind, options);
     if (devices_.empty()) static_cast<void>(find(kinds[0].type));
-    for (const std::unique_ptr<Target>& device : owned_) device->meet(cpu_, pinned_.get());
+    for (const Box<Target>& device : owned_) device->meet(cpu_, pinned_.get());
   }
 
   Workers& workers() { return lent_workers_ ? *lent_workers_ : pool_; }
@@ -176,7 +177,7 @@ class DeviceSet {
         environment.stream = entry.stream;
       }
       try {
-        owned_.push_back(std::unique_ptr<Target>(kind.start(environment)));
+        owned_.push_back(Box<Target>(kind.start(environment)));
       } catch (const Error& error) {
         if (error.code() != Code::unavailable) throw;
         missing_.push_back({kind.type, index, error.what()});
@@ -187,14 +188,14 @@ class DeviceSet {
       if (pinned_ || kind.make_pinned == nullptr) continue;
       MemoryOptions pinned = options.pinned_memory;
       if (pinned.limit == no_limit) pinned.limit = physical_memory() / 4;
-      pinned_.reset(kind.make_pinned(pinned));
+      pinned_ = Box(kind.make_pinned(pinned));
     }
   }
 
   ThreadPool pool_;
   std::shared_ptr<Workers> lent_workers_;
-  std::unique_ptr<Heap> pinned_;
-  List<std::unique_ptr<Target>> owned_;
+  Box<Heap> pinned_;
+  List<Box<Target>> owned_;
   List<const AbstractDevice*> devices_;
   List<Missing> missing_;
   const AbstractDevice* cpu_ = nullptr;

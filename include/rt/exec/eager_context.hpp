@@ -5,11 +5,11 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <mutex>
 #include <span>
 #include <utility>
 
+#include <rt/core/box.hpp>
 #include <rt/core/context.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/random_sequence.hpp>
@@ -61,7 +61,7 @@ class EagerContext final : public AbstractContext {
     Tensor replacement;
     std::unique_lock lock(variables_mutex_, std::defer_lock);
     if (is_initialized && queues_ops()) {
-      auto task = std::make_unique<OpTask>(*this, move, inputs, value.spec(), device);
+      auto task = Box(new OpTask(*this, move, inputs, value.spec(), device));
       replacement = engine_.tensors.pending(value.spec(), &device);
       lock.lock();
       task->fallbacks.push_back(state.value);
@@ -244,7 +244,7 @@ class EagerContext final : public AbstractContext {
     } else {
       promises[0] = engine_.tensors.pending(spec, &device);
     }
-    queue_.submit(std::make_unique<OpTask>(*this, operation, inputs, spec, device), promises);
+    queue_.submit(Box(new OpTask(*this, operation, inputs, spec, device)), promises);
     for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = std::move(promises[i]);
   }
 

@@ -12,6 +12,7 @@
 #include <rt/cache/aliasing.hpp>
 #include <rt/cache/retraces.hpp>
 #include <rt/cache/signature.hpp>
+#include <rt/core/box.hpp>
 #include <rt/exec/function_version.hpp>
 #include <rt/graph/difference.hpp>
 
@@ -177,7 +178,7 @@ class FunctionCache {
     std::shared_ptr<const void> rest;
     Function function = trace_once(call, lookup, described, rest);
     auto version =
-        std::make_shared<FunctionVersion>(std::move(function), std::move(rest), family_, eager_);
+        shared(new FunctionVersion(std::move(function), std::move(rest), family_, eager_));
     retraces_.note(call, scope, !lookup.sizes.empty(), family_->name, eager_.engine().monitor);
     return version;
   }
@@ -199,7 +200,7 @@ class FunctionCache {
 
   EagerContext& eager_;
   bool checks_;
-  std::shared_ptr<FunctionVersion::Family> family_ = std::make_shared<FunctionVersion::Family>();
+  std::shared_ptr<FunctionVersion::Family> family_ = shared(new FunctionVersion::Family());
   SignatureCache versions_;
   Retraces retraces_;
 };

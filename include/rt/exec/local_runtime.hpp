@@ -10,6 +10,7 @@
 #include <utility>
 
 #include <rt/autodiff/tape_context.hpp>
+#include <rt/core/box.hpp>
 #include <rt/core/cancellation_guard.hpp>
 #include <rt/core/runtime.hpp>
 #include <rt/core/thread_state.hpp>
@@ -156,16 +157,16 @@ class LocalRuntime final : public Runtime {
   [[nodiscard]] const Composite& composite(Builtin builtin) const override {
     return describe(builtin);
   }
-  std::unique_ptr<AbstractTape> make_tape(bool is_persistent) override {
-    return std::make_unique<TapeContext>(*this, is_persistent);
+  Box<AbstractTape> make_tape(bool is_persistent) override {
+    return Box(new TapeContext(*this, is_persistent));
   }
-  std::unique_ptr<AbstractFunction> make_function(const JitOptions& options) override {
-    return std::make_unique<CompiledFunction>(eager_, options);
+  Box<AbstractFunction> make_function(const JitOptions& options) override {
+    return Box(new CompiledFunction(eager_, options));
   }
   std::shared_ptr<const CompiledBody> compile_body(const Function& function,
                                                    std::span<const bool> needed,
                                                    const Site& site) override {
-    return std::make_shared<DeviceBody>(function, needed, site, engine_);
+    return shared(new DeviceBody(function, needed, site, engine_));
   }
   FunctionLibrary& library() override { return library_; }
 

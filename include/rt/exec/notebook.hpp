@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include <rt/core/box.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/tensor.hpp>
 #include <rt/exec/copies_in_flight.hpp>
@@ -65,12 +66,12 @@ class Notebook {
   }
 
   /// Removes the notes of a tensor that has some.
-  std::unique_ptr<Notes> take(TensorState& tensor) noexcept {
+  Box<Notes> take(TensorState& tensor) noexcept {
     const std::scoped_lock lock(mutex_);
     Notes* notes = tensor.notes.exchange(nullptr);
     notes->previous->next = notes->next;
     notes->next->previous = notes->previous;
-    return std::unique_ptr<Notes>(notes);
+    return Box<Notes>(notes);
   }
 
  private:

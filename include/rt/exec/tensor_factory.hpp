@@ -9,6 +9,7 @@
 #include <utility>
 
 #include <rt/compile/target.hpp>
+#include <rt/core/box.hpp>
 #include <rt/core/layout.hpp>
 #include <rt/core/monitor.hpp>
 #include <rt/core/tensor.hpp>
@@ -200,7 +201,7 @@ class TensorFactory {
     const Promise* promise = std::exchange(state.promise, nullptr);
     if (promise != nullptr && state.base == nullptr) promise->~Promise();
     if (state.notes.load(std::memory_order_relaxed) == nullptr) return;
-    const std::unique_ptr<Notes> notes = notebook_.take(state);
+    const Box<Notes> notes = notebook_.take(state);
     if (notes->block) state.owned_bytes = 0;
     if (notes->allocation == 0) return;
     monitor_.log(LogTopic::memory, "allocation ", notes->allocation, " gives back ",

@@ -7,10 +7,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
-#include <memory>
 #include <mutex>
 #include <thread>
 
+#include <rt/core/box.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/platform.hpp>
 #include <rt/core/workers.hpp>
@@ -87,7 +87,7 @@ class ThreadPool final : public Workers {
 
   void start() {
     try {
-      crew_ = std::make_unique<Crew>();
+      crew_ = detail::Box(new Crew());
       for (std::size_t worker = 1; worker < size(); ++worker) {
         crew_->threads.emplace_back() =
             detail::start_thread([](void* pool) { static_cast<ThreadPool*>(pool)->serve(); }, this);
@@ -142,7 +142,7 @@ class ThreadPool final : public Workers {
   std::atomic<std::size_t> started_ = 0;
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> is_stopping_ = false;
-  std::unique_ptr<Crew> crew_;
+  detail::Box<Crew> crew_;
   alignas(64) std::atomic<bool> is_busy_ = false;
 };
 

@@ -3,12 +3,12 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include <rt/core/box.hpp>
 #include <rt/core/context.hpp>
 #include <rt/core/index_map.hpp>
 #include <rt/core/inline_vector.hpp>
@@ -182,7 +182,7 @@ class GraphContext final : public AbstractContext {
 
   void add_composite(Node node, Inputs inputs, std::span<Tensor> outputs) {
     const auto body =
-        std::make_shared<const Graph>(decompose(runtime(), node.operation, inputs, *node.device()));
+        shared(new const Graph(decompose(runtime(), node.operation, inputs, *node.device())));
     node.body = body;
     node.spec = (*body)[body->outputs[0]].spec;
     const NodeId id = graph().add(std::move(node));

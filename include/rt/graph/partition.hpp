@@ -19,8 +19,8 @@ struct Part {
   const AbstractDevice* device = nullptr;
   Op op = Op::identity;  ///< `transfer` or `composite`, unless it is a cluster.
   /// Values of the whole graph. A cluster's own graph has them as its parameters and outputs.
-  std::vector<NodeId> inputs{};
-  std::vector<NodeId> outputs{};
+  List<NodeId> inputs{};
+  List<NodeId> outputs{};
   Graph graph{};
   /// An earlier part to wait for, so that its outputs are not made long before they are needed.
   std::size_t after = nothing;
@@ -52,7 +52,7 @@ class Partitioner {
   /// Parameters belong to no part, and neither do numbers, which each part copies.
   void assign_parts() {
     const List<Stage> stages = Stager::run(graph_);
-    List<std::vector<NodeId>> by_stage;
+    List<List<NodeId>> by_stage;
     for (NodeId id = 0; id < stages.size(); ++id) {
       const Node& node = graph_[id];
       while (stages[id].number >= by_stage.size()) by_stage.emplace_back();
@@ -60,7 +60,7 @@ class Partitioner {
         by_stage[stages[id].number].push_back(id);
     }
     std::size_t pacer = Part::nothing;  // The latest part that its own inputs hold back.
-    for (const std::vector<NodeId>& stage : by_stage) {
+    for (const List<NodeId>& stage : by_stage) {
       add_parts(stage);
       for (const NodeId id : stage) parts_[part_of_[id]].after = pacer;
       for (const NodeId id : stage) {
@@ -70,8 +70,8 @@ class Partitioner {
   }
 
   /// A cluster for each device, and a part for each op that stands alone, with its results.
-  void add_parts(const std::vector<NodeId>& stage) {
-    std::vector<std::size_t> clusters;
+  void add_parts(const List<NodeId>& stage) {
+    List<std::size_t> clusters;
     for (const NodeId id : stage) {
       const Node& node = graph_[id];
       const bool is_alone = stands_alone(node.op());

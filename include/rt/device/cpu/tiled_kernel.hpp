@@ -14,6 +14,7 @@
 #include <rt/compile/single_op.hpp>
 #include <rt/compile/transcendental.hpp>
 #include <rt/core/append_only_map.hpp>
+#include <rt/core/box.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/monitor.hpp>
 #include <rt/device/cpu/resources.hpp>
@@ -143,8 +144,8 @@ class TiledKernel final : public CompiledKernel {
   TiledKernel& finisher() {
     return *finisher_.get(true, 0, [&] {
       const Instruction& step = reduction();
-      return std::make_unique<TiledKernel>(make_kernel({step.op, step.dtype, step.dtype}),
-                                           resources_);
+      return detail::Box(
+          new TiledKernel(make_kernel({step.op, step.dtype, step.dtype}), resources_));
     });
   }
 
@@ -301,7 +302,7 @@ class TiledKernel final : public CompiledKernel {
   bool is_plain_map_;
   detail::List<std::int64_t> element_bytes_;
   detail::AppendOnlyMap<std::uint64_t, Variant, 1> variants_;
-  detail::AppendOnlyMap<bool, std::unique_ptr<TiledKernel>, 1> finisher_;
+  detail::AppendOnlyMap<bool, detail::Box<TiledKernel>, 1> finisher_;
 };
 
 }  // namespace rt::cpu

@@ -3,11 +3,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <utility>
 
 #include <rt/compile/builder.hpp>
 #include <rt/core/append_only_map.hpp>
+#include <rt/core/box.hpp>
 #include <rt/core/layout.hpp>
 #include <rt/device/cpu/tiled_kernel.hpp>
 
@@ -51,11 +51,11 @@ class VectorProduct {
       ir::Builder builder(Kernel::Kind::reduce);
       const ir::Value left = builder.read(dtype, Kernel::Role::input);
       builder.write(ir::unary(Op::sum, left * builder.read(dtype, Kernel::Role::input)));
-      return std::make_unique<TiledKernel>(std::move(builder).finish(), resources);
+      return detail::Box(new TiledKernel(std::move(builder).finish(), resources));
     });
   }
 
-  detail::AppendOnlyMap<DType, std::unique_ptr<TiledKernel>, 1> kernels_;
+  detail::AppendOnlyMap<DType, detail::Box<TiledKernel>, 1> kernels_;
 };
 
 }  // namespace rt::cpu

@@ -4,11 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <memory>
 
 #include <sys/mman.h>
 #include <xbyak/xbyak.h>
 
+#include <rt/core/box.hpp>
 #include <rt/core/inline_vector.hpp>
 
 namespace rt::cpu::x86 {
@@ -17,8 +17,8 @@ namespace rt::cpu::x86 {
 class CodePages {
  public:
   /// Null if the host forbids executable memory.
-  static std::unique_ptr<CodePages> publish(const void* code, std::size_t size) {
-    auto pages = std::make_unique<CodePages>();
+  static detail::Box<CodePages> publish(const void* code, std::size_t size) {
+    auto pages = detail::Box(new CodePages());
     pages->size_ = size;
     pages->start_ = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages->start_ == MAP_FAILED) return nullptr;
@@ -74,7 +74,7 @@ class Assembler : private PlainMemory, public Xbyak::CodeGenerator {
     return ptr[constant({lane, lane, lane, lane})];
   }
 
-  std::unique_ptr<CodePages> publish() {
+  detail::Box<CodePages> publish() {
     while (getSize() % vector_bytes != 0) db(0xcc);
     L(constants_start_);
     for (const Vector& vector : constants_) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <rt/core/append_only_map.hpp>
+#include <rt/core/box.hpp>
 #include <rt/device/cpu/eigen/backend.hpp>
 #include <rt/device/cpu/x86/contract.hpp>
 #include <rt/device/cpu/x86/loops.hpp>
@@ -18,7 +19,7 @@ namespace cpu::x86 {
 
 class GeneratedRoutine final : public Routine {
  public:
-  GeneratedRoutine(std::unique_ptr<CodePages> pages, std::size_t scratch_bytes)
+  GeneratedRoutine(detail::Box<CodePages> pages, std::size_t scratch_bytes)
       : pages_(std::move(pages)), entry_(pages_->entry<Entry>()), scratch_bytes_(scratch_bytes) {}
 
   void run(Block& block) const noexcept override { entry_(&block); }
@@ -27,7 +28,7 @@ class GeneratedRoutine final : public Routine {
  private:
   using Entry = void (*)(Block*) noexcept;
 
-  std::unique_ptr<CodePages> pages_;
+  detail::Box<CodePages> pages_;
   Entry entry_;
   std::size_t scratch_bytes_;
 };
@@ -70,7 +71,7 @@ class X86Backend {
   }
 
  private:
-  using Pages = std::unique_ptr<cpu::x86::CodePages>;
+  using Pages = detail::Box<cpu::x86::CodePages>;
 
   // Every processor with these two also has F16C.
   static bool detect_avx2() {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <utility>
 #include <vector>
 
+#include <rt/core/box.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/device/cpu/x86/streams.hpp>
 
@@ -27,7 +27,7 @@ class LoopWriter {
         arithmetic_(a_, registers_, code_),
         streams_(a_, registers_, arithmetic_, program) {}
 
-  [[gnu::cold]] std::unique_ptr<CodePages> write() {
+  [[gnu::cold]] detail::Box<CodePages> write() {
     Xbyak::Label row;
     Xbyak::Label done;
     a_.load_constant_base();

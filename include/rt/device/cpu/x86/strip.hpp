@@ -2,8 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
+#include <rt/core/box.hpp>
 #include <rt/device/cpu/backend.hpp>
 #include <rt/device/cpu/x86/assembler.hpp>
 
@@ -16,7 +16,7 @@ class StripWriter : private Assembler {
  public:
   StripWriter(DType dtype, int rows) : is_double_(dtype == float64), rows_(rows) {}
 
-  [[gnu::cold]] std::unique_ptr<CodePages> write() {
+  [[gnu::cold]] detail::Box<CodePages> write() {
     for (const Xbyak::Reg64& saved : {panel_b_, panel_c_, panels_left_}) push(saved);
     mov(panel_b_, field(offsetof(Strip, b)));
     mov(panel_c_, field(offsetof(Strip, c)));
