@@ -157,6 +157,14 @@ class Batcher final : public Replayer {
     const Operation operation = node.operation;
     if (!node.body) return Batch::of(row_by_row(node, inputs));
     if (operation.composite->gradient == nullptr) return issue(setting_, *node.body, inputs, {});
+    // These stay themselves, so that a saved function keeps their rules.
+    const auto is = [&](Builtin op) { return operation.composite == &runtime().composite(op); };
+    const bool has_axis = is(Builtin::softmax) || is(Builtin::log_softmax);
+    if (has_axis || is(Builtin::relu) || is(Builtin::sigmoid)) {
+      Operation batched = operation;
+      if (has_axis) ++batched.ints[0];
+      return Batch::of(tensors_of(apply_op(batched, inputs.values[0])));
+    }
     const Batch stopped{without_gradients(inputs.values), inputs.is_batched};
     const auto rule = [operation](Tensors arguments, Tensors results, Tensors gradients) {
       List<bool> wanted;
