@@ -36,6 +36,17 @@ else()
   message(STATUS "No nlohmann/json found: rt::profiler is left out")
 endif()
 
+find_package(ZLIB QUIET)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
+if(ZLIB_FOUND AND PROTOZERO_INCLUDE_DIR)
+  add_library(rt_saved_function INTERFACE)
+  add_library(rt::saved_function ALIAS rt_saved_function)
+  target_include_directories(rt_saved_function SYSTEM INTERFACE ${PROTOZERO_INCLUDE_DIR})
+  target_link_libraries(rt_saved_function INTERFACE rt::rt ZLIB::ZLIB)
+else()
+  message(STATUS "No protozero or no zlib found: rt::saved_function is left out")
+endif()
+
 # For the project's own targets only.
 add_library(rt_warnings INTERFACE)
 if(RT_DEVELOP)

@@ -85,6 +85,10 @@ rt_add_test(rt_tests
   transforms_test.cpp
   values_test.cpp)
 
+rt_add_test(rt_saving_tests saved_file_test.cpp saved_function_test.cpp
+  LIBRARIES rt::saved_function)
+target_compile_definitions(rt_saving_tests PRIVATE RT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+
 # It replaces the allocator and the mutex, to count their calls.
 rt_add_test(rt_real_time_tests real_time_test.cpp)
 target_link_options(rt_real_time_tests PRIVATE
@@ -119,7 +123,8 @@ foreach(header IN LISTS headers)
   file(CONFIGURE OUTPUT ${source} CONTENT "#include <${header}>\n")
   target_sources(rt_headers_alone PRIVATE ${source})
 endforeach()
-target_link_libraries(rt_headers_alone PRIVATE rt::profiler GTest::gtest rt_warnings)
+target_link_libraries(rt_headers_alone PRIVATE
+  rt::profiler rt::saved_function GTest::gtest rt_warnings)
 target_compile_options(rt_headers_alone PRIVATE -O0 -g0)
 set_target_properties(rt_headers_alone PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 

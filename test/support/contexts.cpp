@@ -86,6 +86,10 @@ ContextPtr make_explicit(Settings settings) {
   return make<placement::Explicit, Simulated<>, Cpu<>>(settings);
 }
 
+ContextPtr make_without_cpu(Settings settings) {
+  return make<placement::Silent, Simulated<>>(settings);
+}
+
 ContextPtr simulated_context(const Options& options) {
   return std::make_unique<Context<Devices<Simulated<>, Cpu<>>>>(options);
 }

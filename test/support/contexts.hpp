@@ -37,6 +37,8 @@ ContextPtr make_cpu(Settings settings = {});
 /// A simulated device and then the CPU, under each placement policy.
 ContextPtr make_silent(Settings settings = {});
 ContextPtr make_explicit(Settings settings = {});
+/// A simulated device, and no CPU.
+ContextPtr make_without_cpu(Settings settings = {});
 
 /// The first of those with any options, and a maker of contexts that share one manager's devices.
 ContextPtr simulated_context(const Options& options);

@@ -107,6 +107,8 @@ class Function {
 
   [[nodiscard]] std::span<const Spec> inputs() const { return state_->inputs(); }
   [[nodiscard]] std::span<const Spec> outputs() const { return state_->outputs(); }
+  /// Handles to the variables that it uses, in order of first use; if it was loaded, as saved.
+  [[nodiscard]] std::vector<Variable> variables() const { return state_->definition().variables; }
 
   /// Acts as a jitted function does. The arguments have exactly the specs of `inputs()`.
   std::vector<Tensor> operator()(const std::vector<Tensor>& arguments) const {

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <rt/api.hpp>
+#include <rt/control/closure.hpp>
+#include <rt/io/printable.hpp>
+#include <rt/transforms/custom_gradient.hpp>
+
+/// rt's own composites in a saved function: their names, and what they may be given.
+namespace rt::detail::saved {
+
+/// `places_op` for a context with no CPU: a running count gives each element its slot.
+inline void scatter_places(const Operation& operation, Inputs inputs, std::span<Tensor> places) {
+  const Tensor& mask = *inputs[0];
+  AbstractContext& context = mask.context();
+  const std::int64_t length = mask.size();
+  const std::int64_t size = operation.ints[0];
+  Tensor counts = astype(mask, int64);
+  for (std::int64_t shift = 1; shift < length; shift *= 2) {
+    counts =
+        counts + update_slice(zeros_like(counts), slice(counts, 0, 0, length - shift), 0, shift);
+  }
+  const Tensor slots = where(mask & (counts <= size), counts - 1, size);
+  const Tensor all =
+      scatter_add(context.zeros({size + 1}, int64), slots, context.arange(length), 0);
+  places[0] = slice(all, 0, 0, size);
+}
+inline constexpr Composite portable_places_op{"nonzero", scatter_places};
+
+/// A decomposition trusts the function that issues its op, so `accepts` checks what that would.
+struct OwnComposite {
+  std::string_view name;
+  const Composite& (*get)(const Runtime&);
+  std::size_t inputs;
+  bool (*accepts)(const Operation&, Tensors);
+};
+
+namespace own {
+
+template <Builtin Which>
+const Composite& built_in(const Runtime& runtime) {
+  return runtime.composite(Which);
+}
+inline const Composite& places(const Runtime& runtime) {
+  return runtime.devices()[0]->cpu() != nullptr ? places_op() : portable_places_op;
+}
+inline const Composite& read_of(const Runtime& /*runtime*/) { return read_of_op; }
+
+inline bool anything(const Operation& /*op*/, Tensors /*x*/) { return true; }
+inline bool floats(const Operation& /*op*/, Tensors x) { return is_floating(x[0].dtype()); }
+inline bool an_axis(const Operation& op, Tensors x) {
+  return op.ints.rank() == 1 && op.ints[0] >= 0 && op.ints[0] < x[0].rank();
+}
+inline bool floats_and_an_axis(const Operation& op, Tensors x) {
+  return floats(op, x) && an_axis(op, x);
+}
+inline bool a_key(const Operation& op, Tensors x) {
+  check_shape(op.name(), op.ints);
+  return is_floating(op.dtype) && x[0].spec() == Spec{uint64, {}};
+}
+inline bool matrices(const Operation& /*op*/, Tensors x) {
+  return x[0].dtype() == x[1].dtype() && x[0].dtype() != bool_ && x[0].rank() >= 2 &&
+         x[1].rank() >= 2 && x[0].size(-1) == x[1].size(-2);
+}
+inline bool a_mask(const Operation& op, Tensors x) {
+  check_shape(op.name(), op.ints);
+  return op.ints.rank() == 1 && x[0].dtype() == bool_ && x[0].rank() == 1;
+}
+inline bool one_spec(const Operation& /*op*/, Tensors x) { return x[0].spec() == x[1].spec(); }
+
+/// Files hold these names, so they never change.
+[[gnu::visibility("hidden")]] inline constexpr auto composites = std::to_array<OwnComposite>({
+    {"argmax", built_in<Builtin::argmax>, 1, an_axis},
+    {"argmin", built_in<Builtin::argmin>, 1, an_axis},
+    {"log_softmax", built_in<Builtin::log_softmax>, 1, floats_and_an_axis},
+    {"matmul_by_sum", built_in<Builtin::matmul>, 2, matrices},
+    {"nonzero", places, 1, a_mask},
+    {"normal", built_in<Builtin::normal>, 1, a_key},
+    {"read_of", read_of, 2, one_spec},
+    {"relu", built_in<Builtin::relu>, 1, anything},
+    {"sigmoid", built_in<Builtin::sigmoid>, 1, floats},
+    {"softmax", built_in<Builtin::softmax>, 1, floats_and_an_axis},
+    {"uniform", built_in<Builtin::uniform>, 1, a_key},
+});
+
+}  // namespace own
+
+/// Stands in for a gradient rule that was C++ in the program that saved the function.
+struct LostRule {
+  std::string op;  ///< Empty for a `custom_gradient`.
+
+  [[noreturn]] TensorList operator()(Tensors /*arguments*/, Tensors /*results*/,
+                                     Tensors /*gradients*/) const {
+    fail(Code::failed_precondition, op.empty() ? "custom_gradient" : printable(op),
+         ": its gradient rule is C++, and was not saved with the function; ",
+         op.empty() ? "save a function that computes the gradient, or make it a registered op"
+                    : "give the op and its rule to register_op before loading the original file");
+  }
+};
+
+}  // namespace rt::detail::saved
