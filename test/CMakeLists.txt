@@ -74,6 +74,7 @@ rt_add_test(rt_tests
   by_name_test.cpp
   control_flow_test.cpp
   device_name_test.cpp
+  draw_test.cpp
   errors_test.cpp
   handles_test.cpp
   jit_test.cpp
