@@ -165,6 +165,37 @@ TEST_F(Transforms, NestedDerivativesKeepTheirOwnDirections) {
   EXPECT_TRUE(gives(grad(f), one, {1}));
 }
 
+TEST_F(Transforms, ForwardModeFollowsARuleThatLeavesAnInputOut) {
+  static constexpr Composite scaled_op{
+      "scaled", [](const Operation&, Inputs x, std::span<Tensor> y) { y[0] = *x[0] * *x[1]; },
+      [](const Backward& op, std::size_t input) {
+        return input == 0 ? op.output_gradients[0] * op.inputs[1] : Tensor();
+      }};
+  const auto scaled = [](const Tensor& x, const Tensor& factor) {
+    return apply_op({.op = Op::composite, .composite = &scaled_op}, x, factor);
+  };
+  const auto slope = [](const Unary& f) {
+    return [f](const Tensor& x) { return jvp(f, x, ones_like(x)).second; };
+  };
+  const Tensor three = vec({3});
+  EXPECT_TRUE(gives(slope([&](const Tensor& x) { return scaled(x, three); }), vec({2}), {3}));
+  EXPECT_TRUE(gives(slope([&](const Tensor& x) { return scaled(three, x); }), vec({2}), {0}));
+  EXPECT_TRUE(gives(slope([&](const Tensor& x) { return scaled(x, x); }), vec({2}), {2}));
+}
+
+TEST_F(Transforms, ForwardModeGoesThroughALoopThatReadsAndAssignsAVariable) {
+  const Variable factor(vec({0}));
+  const auto turn = [&](const Tensor& y) {
+    factor.assign(factor + 1);
+    return y * factor;
+  };
+  const auto f = [&](const Tensor& x) {
+    factor.assign(ones_like(x));
+    return jvp([&](const Tensor& a) { return scan(turn, a, 3); }, x, ones_like(x)).second;
+  };
+  EXPECT_TRUE(gives(f, vec({5}), {24}));
+}
+
 TEST_F(Transforms, ForwardModeNeedsNoBoundAndKeepsNoHistory) {
   const auto f = [](const Tensor& x) {
     return while_loop([](const Tensor& y) { return max(y) < 300; },

@@ -82,12 +82,14 @@ inline TensorList transposed_rule(const Operation& operation, Tensors inputs, Te
     const LinearityCheck check(operation.name(), sources);
     return input_gradients({operation, inputs, outputs, dummies}, wanted);
   }();
-  TensorList seeds(inputs.size());
-  for (std::size_t i = 0; i < seeds.size(); ++i) {
-    if (wanted[i] && gradients[i].has_value())
-      seeds[i] = broadcast_to(tangents[i], gradients[i].shape());
+  TensorList targets;
+  TensorList seeds;
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (!wanted[i] || !gradients[i].has_value()) continue;
+    targets.push_back(gradients[i]);
+    seeds.push_back(broadcast_to(tangents[i], gradients[i].shape()));
   }
-  const TensorList found = tape.gradients(gradients, seeds, sources, false);
+  const TensorList found = tape.gradients(targets, seeds, sources, false);
   TensorList results(outputs.size());
   for (std::size_t i = 0, next = 0; i < results.size(); ++i) {
     if (dummies[i].has_value()) results[i] = found[next++];
