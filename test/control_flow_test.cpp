@@ -414,6 +414,25 @@ TEST_F(DataDependentShapes, EachStageLetsGoOfWhatLaterOnesCannotUse) {
   EXPECT_LT(ctx.device("CPU").memory().peak, 20 * x.spec().bytes());
 }
 
+TEST(DataDependentShapesUnderATape, LeaveVariablesAsTheyWereIfTheCallFails) {
+  on_each_target([](AbstractContext& on) {
+    const Variable before(on.zeros({}));
+    const Variable after(on.zeros({}));
+    const auto f = jit([&](const Tensor& x) {
+      before.assign(before + 1);
+      const Tensor kept = compress(x, x > 0);
+      before.assign(before + 1);
+      after.assign(after + 1);
+      return take(kept, on.scalar(1));
+    });
+    const Tape tape(on);
+    EXPECT_TRUE(holds(f(vector_of(on, {1, 2})), {2}));
+    EXPECT_TRUE(fails(Code::out_of_range, {}, [&] { f(vector_of(on, {1, -2})); }));
+    EXPECT_TRUE(holds(before, {2}));
+    EXPECT_TRUE(holds(after, {1}));
+  });
+}
+
 TEST_F(DataDependentShapes, AreRefusedInsideALoop) {
   const auto f = jit([](const Tensor& x) {
     return scan([](const Tensor& y) { return y + sum(compress(y, y > 0)); }, x, 2);
