@@ -81,7 +81,6 @@ rt_add_test(rt_tests
   ops_test.cpp
   plan_test.cpp
   processors_test.cpp
-  random_programs_test.cpp
   tape_test.cpp
   transforms_test.cpp
   values_test.cpp)
@@ -89,6 +88,14 @@ rt_add_test(rt_tests
 rt_add_test(rt_saving_tests saved_file_test.cpp saved_function_test.cpp
   LIBRARIES rt::saved_function)
 target_compile_definitions(rt_saving_tests PRIVATE RT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+
+rt_add_test(rt_random_programs
+  random_programs/control_steps.cpp
+  random_programs/op_steps.cpp
+  random_programs/program.cpp
+  random_programs/random_programs_test.cpp
+  random_programs/scenario.cpp
+  random_programs/ways.cpp)
 
 # It replaces the allocator and the mutex, to count their calls.
 rt_add_test(rt_real_time_tests real_time_test.cpp)
