@@ -77,6 +77,7 @@ rt_add_test(rt_tests
   draw_test.cpp
   errors_test.cpp
   handles_test.cpp
+  hazards_test.cpp
   jit_test.cpp
   ops_test.cpp
   plan_test.cpp
