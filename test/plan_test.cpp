@@ -161,6 +161,23 @@ TEST(Rewrites, ARoundTripThroughFloat16Rounds) {
                 {2048, std::numeric_limits<double>::infinity(), 0});
 }
 
+TEST(Precision, ExtremesOrderTheZerosWhereverTheyLie) {
+  const auto signs = [](const Tensor& x) {
+    const Tensor fused = x - max(x, -1, keepdims) + min(x, -1, keepdims);
+    return 1 / stack({max(x), min(x), max(min(x, 0)), min(max(x, -1)), min(relu(x)), max(fused)});
+  };
+  on_each_target([&](AbstractContext& ctx) {
+    for (const DType dtype : {float16, float32, float64}) {
+      for (const int size : {2, 3, 9, 70}) {
+        const Tensor x = where(one_hot(ctx.arange(size), size, bool_), ctx.zeros({}, dtype),
+                               -ctx.zeros({}, dtype));
+        EXPECT_TRUE(holds(signs(x), {inf, -inf, -inf, inf, inf, inf})) << dtype << size;
+        EXPECT_TRUE(holds(jit(signs)(x), {inf, -inf, -inf, inf, inf, inf})) << dtype << size;
+      }
+    }
+  });
+}
+
 TEST(Precision, AnEmptyInnerAxisGivesZerosInDirtyMemory) {
   const auto dirty_then_empty = [](AbstractContext& ctx) {
     ctx.full({1, 5, 5}, inf);

@@ -42,11 +42,12 @@ inline uint32 to_half(float32 x) {
   return bits;
 }
 
+// -0 is less than +0. A sum of zeros is -0 only if both are.
 template <class T>
-T maximum(T a, T b) { return a != a || a >= b ? a : b; }
+T maximum(T a, T b) { return a == T(0) && b == T(0) ? a + b : a != a || a >= b ? a : b; }
 
 template <class T>
-T minimum(T a, T b) { return a != a || a <= b ? a : b; }
+T minimum(T a, T b) { return a == T(0) && b == T(0) ? -(-a - b) : a != a || a <= b ? a : b; }
 
 template <class T>
 constexpr bool is_signed() { return T(-1) < T(0); }

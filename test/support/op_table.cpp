@@ -15,8 +15,6 @@ using In = const Arguments&;
 using BinaryOp = Tensor (*)(const Operand&, const Operand&);
 
 constexpr Tolerance exact{};
-/// The array API leaves open which zero `maximum(0.0, -0.0)` gives.
-constexpr Tolerance either_zero{.ignores_sign_of_zero = true};
 /// In ULPs of the sum of the terms' magnitudes, which a lost or repeated term exceeds by far.
 constexpr Tolerance summed{.ulps = 4, .ignores_sign_of_zero = true};
 constexpr Smooth smooth = Smooth::almost_everywhere;
@@ -106,7 +104,7 @@ std::vector<OpCase> elementwise_rows() {
       // The error of exp, and then two roundings.
       unary("sigmoid", floating, sigmoid, [](DType, N x) { return 1 / (1 + std::exp(-x)); }, {4}),
       unary("relu", numeric, relu, [](DType t, N x) { return reference::maximum(t, x, 0); },
-            either_zero),
+            exact),
       unary("isnan", any, isnan, [](DType, N x) -> N { return std::isnan(x); },
             exact, Smooth::nowhere, boolean),
       unary("logical_not", any, logical_not, [](DType, N x) -> N { return x == 0; },
@@ -119,8 +117,8 @@ std::vector<OpCase> elementwise_rows() {
       binary("floor_divide", numeric, floor_divide, reference::floor_divide),
       // The bound that CUDA documents for powf.
       binary("pow", floating, pow, [](DType, N a, N b) { return std::pow(a, b); }, {4}, positive),
-      binary("maximum", numeric, maximum, reference::maximum, either_zero),
-      binary("minimum", numeric, minimum, reference::minimum, either_zero),
+      binary("maximum", numeric, maximum, reference::maximum, exact),
+      binary("minimum", numeric, minimum, reference::minimum, exact),
       binary("bitwise_left_shift", integer, bitwise_left_shift, reference::shift_left,
              exact, Smooth::nowhere),
       binary("bitwise_right_shift", integer, bitwise_right_shift, reference::shift_right,
@@ -137,7 +135,7 @@ std::vector<OpCase> elementwise_rows() {
 
       row("clip", numeric, clip_samples,
           [](In in) { return clip(in[0], in.operand(1), in.operand(2)); },
-          reference::clip, either_zero),
+          reference::clip, exact),
       row("where", any, where_samples,
           [](In in) { return where(in[0], in.operand(1), in.operand(2)); }, reference::where),
       row("astype", any, cast_samples,
@@ -152,8 +150,8 @@ std::vector<OpCase> reduction_rows() {
       reduction("sum", sum_samples, sum, reference::sum, summed),
       reduction("mean", sum_samples, mean, reference::mean, summed),
       reduction("prod", prod_samples, prod, reference::prod, {1}),
-      reduction("max", extreme_samples, max, reference::max, either_zero),
-      reduction("min", extreme_samples, min, reference::min, either_zero),
+      reduction("max", extreme_samples, max, reference::max, exact),
+      reduction("min", extreme_samples, min, reference::min, exact),
       row("argmax", any, search_samples,
           [](In in) { return argmax(in[0], in.sample.ints[0], in.sample.reduced); },
           reference::argmax, exact, Smooth::nowhere),

@@ -91,7 +91,9 @@ std::size_t first_extreme(const Numbers& values, int sign) {
 
 Expected extreme(const Sample& sample, int sign) {
   return reduce(sample, sample.inputs[0].dtype, [&](const Numbers& values) {
-    return Estimate{values[first_extreme(values, sign)]};
+    Number best = values[0];
+    for (const Number value : values) best = (sign > 0 ? maximum : minimum)(float64, best, value);
+    return Estimate{best};
   });
 }
 
@@ -131,8 +133,10 @@ Number floor_divide(DType dtype, Number a, Number b) {
   return (a - remainder) / b - (remainder != 0 && (a < 0) != (b < 0) ? 1 : 0);
 }
 
-Number maximum(DType /*dtype*/, Number a, Number b) { return std::isnan(a) || a > b ? a : b; }
-Number minimum(DType /*dtype*/, Number a, Number b) { return std::isnan(a) || a < b ? a : b; }
+Number maximum(DType /*dtype*/, Number a, Number b) {
+  return std::isnan(a) || a > b || (a == b && std::signbit(b)) ? a : b;
+}
+Number minimum(DType dtype, Number a, Number b) { return -maximum(dtype, -a, -b); }
 
 Number shift_left(DType dtype, Number x, Number count) {
   return count < 0 || count > 63 ? 0 : from_word(dtype, to_word(x) << to_word(count));

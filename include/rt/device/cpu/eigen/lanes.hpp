@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
@@ -57,6 +58,20 @@ void each_lane(void* out, const void* a, const void* b, const void* c, std::size
 
 constexpr std::int32_t mask(bool holds) { return holds ? -1 : 0; }
 
+/// Passes a NaN on, and takes -0 to be less than +0.
+template <bool IsMax, class T>
+[[gnu::always_inline]] inline T extreme(T a, T b) {
+  const T winner = ((IsMax ? b > a : b < a) | (b != b)) ? b : a;
+  if constexpr (std::floating_point<T>) {
+    using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+    const auto bits = std::bit_cast<Bits>(winner);
+    const auto rival = std::bit_cast<Bits>(a == b ? b : winner);
+    return std::bit_cast<T>(IsMax ? bits & rival : bits | rival);
+  } else {
+    return winner;
+  }
+}
+
 template <class T>
 LaneFunction ordering_function(Op op) {
   switch (op) {
@@ -64,11 +79,8 @@ LaneFunction ordering_function(Op op) {
     case Op::not_equal: return each_lane<[](T a, T b, T) { return mask(a != b); }, chunk, T>;
     case Op::less: return each_lane<[](T a, T b, T) { return mask(a < b); }, chunk, T>;
     case Op::less_equal: return each_lane<[](T a, T b, T) { return mask(a <= b); }, chunk, T>;
-    // `b != b` passes a NaN on.
-    case Op::maximum:
-      return each_lane<[](T a, T b, T) { return ((b > a) | (b != b)) ? b : a; }, chunk, T>;
-    case Op::minimum:
-      return each_lane<[](T a, T b, T) { return ((b < a) | (b != b)) ? b : a; }, chunk, T>;
+    case Op::maximum: return each_lane<[](T a, T b, T) { return extreme<true>(a, b); }, chunk, T>;
+    case Op::minimum: return each_lane<[](T a, T b, T) { return extreme<false>(a, b); }, chunk, T>;
     default: fail(Code::internal, "the Eigen back end met ", op);
   }
 }

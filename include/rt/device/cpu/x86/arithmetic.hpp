@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <utility>
 #include <vector>
 
@@ -60,15 +61,15 @@ class Arithmetic {
     if (is_comparison(step.op)) return compare(step.op, from, left, registers_.read(second));
     const Location right = registers_.locate(second);
     const Xmm result = registers_.is_expendable(first) ? left : registers_.fresh(from);
-    binary(step.op, from, result, left, right.operand(), is_number(code_[second]));
+    binary(step.op, from, result, left, right.operand(), known_value(code_[second]));
     return result;
   }
 
   /// `out = a op b`. `out` may be `a`, but is not `b` unless `a` is too.
   [[gnu::cold, gnu::noinline]] void binary(Op op, DType dtype, const Xmm& out, const Xmm& a,
-                                           const Operand& b, bool b_is_number = false) {
+                                           const Operand& b, double b_value = unknown) {
     if (op == Op::maximum || op == Op::minimum) {
-      extreme(op == Op::maximum, dtype, out, a, in_register(b, dtype), b_is_number);
+      extreme(op == Op::maximum, dtype, out, a, in_register(b, dtype), b_value);
     } else if (is_floating(dtype)) {
       float_binary(op, dtype == float64, out, a, b);
     } else {
@@ -84,11 +85,10 @@ class Arithmetic {
   static constexpr std::uint8_t is_less = 17;
   static constexpr std::uint8_t is_less_equal = 18;
 
-  /// Whether a value is known not to be NaN.
-  static bool is_number(const Instruction& step) {
-    return step.op == Op::constant &&
-           (!is_floating(step.dtype) ||
-            !std::isnan(Scalar::from_bits(step.dtype, step.bits).to_double()));
+  static constexpr double unknown = std::numeric_limits<double>::quiet_NaN();
+
+  static double known_value(const Instruction& step) {
+    return step.op == Op::constant ? Scalar::from_bits(step.dtype, step.bits).to_double() : unknown;
   }
 
   static std::uint64_t sign_bit(DType dtype) {
@@ -167,19 +167,30 @@ class Arithmetic {
   }
 
   void extreme(bool is_max, DType dtype, const Xmm& out, const Xmm& a, const Xmm& b,
-               bool b_is_number) {
+               double b_value) {
     if (dtype == int32) return is_max ? a_.vpmaxsd(out, a, b) : a_.vpminsd(out, a, b);
     if (dtype == uint32) return is_max ? a_.vpmaxud(out, a, b) : a_.vpminud(out, a, b);
     if (is_integer(dtype))
       return a_.vblendvps(out, a, b, is_max ? greater(dtype, b, a) : greater(dtype, a, b));
-    // These give their last operand on a tie or a NaN. A NaN in `b` is then ORed in, as all ones.
-    const Xmm nans = b_is_number ? b : compare_floats(is_unordered, dtype, b, b);
-    if (dtype == float32) {
-      is_max ? a_.vmaxps(out, b, a) : a_.vminps(out, b, a);
-    } else {
-      is_max ? a_.vmaxpd(out, b, a) : a_.vminpd(out, b, a);
+    // This gives `second` on a tie or a NaN.
+    const auto pick = [&](const Xmm& into, const Xmm& first, const Xmm& second) {
+      if (dtype == float32)
+        return is_max ? a_.vmaxps(into, first, second) : a_.vminps(into, first, second);
+      is_max ? a_.vmaxpd(into, first, second) : a_.vminpd(into, first, second);
+    };
+    const bool b_wins_ties = b_value == 0 && std::signbit(b_value) != is_max;
+    if (!std::isnan(b_value) && !b_wins_ties) return pick(out, b, a);
+    if (b_wins_ties && is_max) {
+      float_binary(Op::add, dtype == float64, out, a, b);  // Turns -0 into +0.
+      return pick(out, b, out);
     }
-    if (!b_is_number) a_.vorps(out, out, nans);
+    // The two orders differ only for zeros of both signs and for NaNs. An OR keeps a NaN.
+    const Xmm nans = is_max ? compare_floats(is_unordered, dtype, a, b) : a;
+    const Xmm reversed = registers_.fresh(dtype);
+    pick(reversed, a, b);
+    pick(out, b, a);
+    if (is_max) a_.vandps(out, out, reversed);
+    a_.vorps(out, out, is_max ? nans : reversed);
   }
 
   Xmm compare_floats(std::uint8_t predicate, DType dtype, const Xmm& a, const Xmm& b) {
