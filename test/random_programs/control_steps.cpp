@@ -31,9 +31,16 @@ Tensors Program::results(const Tensors& arguments, const std::vector<Spec>& spec
   Program turn = *this;
   for (const Tensor& argument : arguments) turn.values_.push_back({argument});
   for (std::int64_t left = turn.random_.below(4); left > 0; --left) turn.step();
+  if (features_.assigns && turn.random_.one_in(3))
+    turn.values_.push_back(turn.effect(turn.recent()));
   Tensors outputs;
   for (const Spec& spec : specs) {
-    outputs.push_back(conformed(outputs.empty() ? turn.values_.back() : turn.recent(), spec));
+    Tensor output = conformed(outputs.empty() ? turn.values_.back() : turn.recent(), spec);
+    // Few of the steps both draw and reach a result.
+    if (features_.draws && turn.random_.one_in(4)) {
+      output = conformed(shrunk({output + conformed(drawn(output), spec)}), spec);
+    }
+    outputs.push_back(output);
   }
   return outputs;
 }

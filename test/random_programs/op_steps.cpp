@@ -196,13 +196,15 @@ Program::Value Program::compressed(const Value& value) {
   return {compress(x, mask, axis), bound};
 }
 
+Program::Value Program::drawn(const Tensor& like) const {
+  return {floor(like.context().uniform(like.shape(), features_.real()) * 8), 7};
+}
+
 /// Values from somewhere else than the arguments.
 Program::Value Program::source(const Value& value) {
   const auto& [x, bound] = value;
   AbstractContext& ctx = x.context();
-  if (features_.draws && random_.one_in(2)) {
-    return {floor(ctx.uniform(x.shape(), features_.real()) * 8), 7};
-  }
+  if (features_.draws && random_.one_in(2)) return drawn(value.tensor);
   switch (random_.below(4)) {
     case 0: {
       const Array number = features_.small_numbers(random_, x.dtype(), {});

@@ -17,7 +17,7 @@ DType Features::any_dtype(Random& random) const {
 }
 
 Array Features::small_numbers(Random& random, DType dtype, const Shape& shape) const {
-  const std::int64_t rarity = random.pick<std::int64_t>({1, 3, 10, 2 * shape.product() + 1});
+  const auto rarity = random.pick<std::int64_t>({1, 3, 10, 2 * shape.product() + 1});
   const std::vector<Number> specials =
       has_infinities ? std::vector<Number>{-0.0L, 0, infinity, -infinity, not_a_number}
                      : std::vector<Number>{-0.0L, 0};
@@ -54,7 +54,7 @@ Program::Value Program::step() {
   static const std::vector control_steps{&Program::branch, &Program::loop, &Program::scanned,
                                          &Program::checkpointed};
   const bool may_nest = features_.has_control_flow && depth_ < deepest_nesting;
-  auto chosen = random_.pick(may_nest && random_.one_in(4 + 3 * depth_) ? control_steps : op_steps);
+  auto chosen = random_.pick(may_nest && random_.one_in(3 + 3 * depth_) ? control_steps : op_steps);
   if (features_.compresses && depth_ == 0 && random_.one_in(4)) chosen = &Program::compressed;
   const Value result = (this->*chosen)(recent());
   values_.push_back(result.bound > largest_value ? shrunk(result) : result);

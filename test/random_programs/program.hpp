@@ -83,6 +83,7 @@ class Program {
   Value product(const Value& value);
   Value index(const Value& value);
   Value compressed(const Value& value);
+  [[nodiscard]] Value drawn(const Tensor& like) const;
   Value source(const Value& value);
   Value effect(const Value& value);
 

@@ -81,7 +81,7 @@ TEST_F(RandomPrograms, DoTheSameInEveryWayOnEveryTarget) {
   constexpr std::uint64_t programs_for_each_context = 1000;
   constexpr int most_reports = 20;
   const std::uint64_t first = setting("RT_FIRST_PROGRAM", 0);
-  const std::uint64_t count = setting("RT_PROGRAMS", 100);
+  const std::uint64_t count = setting("RT_PROGRAMS", 250);
   std::uint64_t done = 0;
   for (int reports = 0; done < count && reports < most_reports; ++done) {
     if (done % programs_for_each_context == 0) renew_contexts();
