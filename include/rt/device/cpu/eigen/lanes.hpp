@@ -61,6 +61,7 @@ constexpr std::int32_t mask(bool holds) { return holds ? -1 : 0; }
 /// Passes a NaN on, and takes -0 to be less than +0.
 template <bool IsMax, class T>
 [[gnu::always_inline]] inline T extreme(T a, T b) {
+  // NOLINTNEXTLINE(misc-redundant-expression): unlike isnan, it is no call in any build
   const T winner = ((IsMax ? b > a : b < a) | (b != b)) ? b : a;
   if constexpr (std::floating_point<T>) {
     using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
