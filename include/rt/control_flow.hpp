@@ -53,7 +53,10 @@ class Form {
     return traced_leaves(tree);
   }
 
-  [[nodiscard]] Tree rebuild(Tensors tensors) const { return with_tensors(tree_.value(), tensors); }
+  /// Only after `flatten`.
+  [[nodiscard]] Tree rebuild(Tensors tensors) const {
+    return with_tensors(tree_.value(), tensors);  // NOLINT(bugprone-unchecked-optional-access)
+  }
 
  private:
   std::string_view op_;

@@ -240,7 +240,7 @@ class Jit {
 
   /// Calls `use(runtime, traced, arguments)` with what the function traces to for these arguments.
   template <class Use, class... Args>
-  auto with_trace(const Use& use, const Args&... args) const {
+  [[nodiscard]] auto with_trace(const Use& use, const Args&... args) const {
     const detail::TypedCall<F, Args...> call(state_->f, args...);
     detail::AbstractFunction& function = state_->cache.function(call);
     return use(function.runtime(), function.trace(call),

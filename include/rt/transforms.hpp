@@ -114,6 +114,7 @@ auto jvp(F f, const X& x, const detail::ValueOf<X>& tangent) {
     results[i] =
         found[i].has_value() ? detail::unary(Op::identity, found[i]) : zeros_like(results[i]);
   }
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `flat` has run
   return std::pair(y.value(), detail::with_tensors(y.value(), results));
 }
 
