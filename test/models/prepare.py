@@ -1,0 +1,157 @@
+"""Writes real models with a peer's answers, and ONNX's newest operator cases, into a folder.
+
+Each has the layout of ONNX's own cases: model.onnx beside test_data_set_N/{input,output}_I.pb.
+"""
+
+import argparse
+import shutil
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import onnx
+import onnxruntime
+import timm
+import torch
+import transformers
+from onnx.backend.test.case import node
+
+PROMPT = "The quickest way to learn a new programming language is"
+GENERATED_TOKENS = 48
+
+
+def write_set(folder: Path, number: int, inputs: Sequence, outputs: Sequence) -> None:
+    target = folder / f"test_data_set_{number}"
+    target.mkdir()
+    for kind, arrays in (("input", inputs), ("output", outputs)):
+        for index, array in enumerate(arrays):
+            is_proto = isinstance(array, onnx.TensorProto)
+            tensor = array if is_proto else onnx.numpy_helper.from_array(np.asarray(array))
+            onnx.save_tensor(tensor, target / f"{kind}_{index}.pb")
+
+
+def answer_with_onnxruntime(folder: Path) -> Callable[[int, dict], list]:
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+
+    def answer(number: int, feeds: dict) -> list:
+        outputs = session.run(None, feeds)
+        write_set(folder, number, [feeds[each.name] for each in session.get_inputs()], outputs)
+        return outputs
+
+    return answer
+
+
+def silero(folder: Path, source: Path) -> None:
+    """A stream of chunks, each with the state that the one before left."""
+    shutil.copy(source, folder / "model.onnx")
+    answer = answer_with_onnxruntime(folder)
+    random = np.random.default_rng(0)
+    for batch, first in ((1, 0), (3, 8)):
+        state = np.zeros((2, batch, 128), np.float32)
+        for chunk in range(8):
+            time = (np.arange(576) + 512 * chunk) / 16000
+            voice = sum(np.sin(2 * np.pi * 140 * k * time) / k for k in range(1, 12))
+            sound = (0.1 * voice + 0.02 * random.normal(size=(batch, 576))).astype(np.float32)
+            _, state = answer(first + chunk, {"input": sound, "state": state, "sr": np.array(16000)})
+
+
+def minilm(folder: Path) -> None:
+    name = "Xenova/all-MiniLM-L6-v2"
+    shutil.copy(huggingface_hub.hf_hub_download(name, "onnx/model.onnx"), folder / "model.onnx")
+    answer = answer_with_onnxruntime(folder)
+    random = np.random.default_rng(0)
+    for number, (batch, length) in enumerate([(1, 16), (3, 41), (1, 128)]):
+        ids = random.integers(1000, 30000, (batch, length))
+        mask = (np.arange(length) < length - 7 * np.arange(batch)[:, None]).astype(np.int64)
+        answer(number, {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0})
+
+
+def resnet(folder: Path, dynamo: bool) -> None:
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    torch.manual_seed(0)
+    shapes = {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
+    example = (torch.randn(2, 3, 224, 224),)
+    torch.onnx.export(
+        model, example, folder / "model.onnx", input_names=["x"], dynamo=dynamo, **shapes
+    )
+    for number, batch in enumerate([1, 3]):
+        images = torch.randn(batch, 3, 224, 224)
+        write_set(folder, number, [images], [model(images)])
+
+
+class CachedStep(torch.nn.Module):
+    """Takes tokens and each layer's keys and values; gives the last logits and the longer cache."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+
+    def forward(self, tokens: torch.Tensor, past: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        cache = transformers.DynamicCache()
+        for layer in range(len(past) // 2):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        logits = self.model(tokens, past_key_values=cache, logits_to_keep=1).logits
+        return logits[:, 0], *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+
+def distilgpt2(folder: Path) -> None:
+    """The one data set holds a prompt, and the logits of each token that greedy search then picks."""
+    step = CachedStep().eval()
+    parts = range(2 * step.model.config.n_layer)
+    torch.onnx.export(
+        step,
+        (torch.tensor([[1, 2, 3]]), [torch.zeros(1, 12, 5, 64) for _ in parts]),
+        folder / "model.onnx",
+        input_names=["tokens", *(f"past.{part}" for part in parts)],
+        output_names=["logits", *(f"present.{part}" for part in parts)],
+        dynamic_shapes=({1: "new"}, [{2: "past"} for _ in parts]),
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    prompt = tokens = tokenizer(PROMPT, return_tensors="pt").input_ids
+    logits = []
+    for _ in range(GENERATED_TOKENS):
+        logits.append(step.model(tokens, use_cache=False, logits_to_keep=1).logits[:, 0])
+        tokens = torch.cat([tokens, logits[-1].argmax(-1, keepdim=True)], 1)
+    write_set(folder, 0, [prompt], [torch.cat(logits)])
+
+
+def operator_cases(folder: Path) -> None:
+    for case in node.collect_testcases():
+        ends = [*case.model.graph.input, *case.model.graph.output]
+        if not all(end.type.HasField("tensor_type") for end in ends):
+            continue
+        (folder / case.name).mkdir()
+        onnx.save(case.model, folder / case.name / "model.onnx")
+        for number, (inputs, outputs) in enumerate(case.data_sets):
+            write_set(folder / case.name, number, inputs, outputs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--silero", type=Path, help="silero_vad_16k_op15.onnx")
+    arguments = parser.parse_args()
+    writers = {
+        "operator_cases": operator_cases,
+        "minilm": minilm,
+        "resnet18_dynamo": partial(resnet, dynamo=True),
+        "resnet18_torchscript": partial(resnet, dynamo=False),
+        "distilgpt2": distilgpt2,
+    }
+    if arguments.silero:
+        writers["silero"] = partial(silero, source=arguments.silero)
+    for name, write in writers.items():
+        if (arguments.folder / name).exists():
+            continue
+        draft = arguments.folder / f"{name}.partial"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        with torch.no_grad():
+            write(draft)
+        draft.rename(arguments.folder / name)
+
+
+if __name__ == "__main__":
+    main()
