@@ -113,6 +113,19 @@ void StreamLanes::call(const CustomKernel& kernel, KernelCall arguments) {
   }
 }
 
+void StreamLanes::follow(Stream other) { order(static_cast<cudaStream_t>(other.handle), compute_); }
+
+void StreamLanes::precede(Stream other) {
+  order(compute_, static_cast<cudaStream_t>(other.handle));
+}
+
+void StreamLanes::order(cudaStream_t earlier, cudaStream_t later) {
+  if (earlier == later) return;
+  const CurrentGpu current(gpu_);
+  check(cudaStreamWaitEvent(later, events_.record(earlier, false).get(), cudaEventWaitDefault),
+        "order its work with the application's stream");
+}
+
 void StreamLanes::synchronize(Lane lane) {
   const CurrentGpu current(gpu_);
   check(wait_for(events_.record(stream(lane), false).get()), "finish its queued work");

@@ -25,10 +25,14 @@ class StreamLanes final : public Lanes {
   /// With pageable host memory, a download waits for its lane, and an upload may.
   void copy(Lane lane, void* destination, const void* source, std::size_t bytes) override;
   void call(const CustomKernel& kernel, KernelCall arguments) override;
+  void follow(Stream other) override;
+  void precede(Stream other) override;
 
   void synchronize(Lane lane);
 
  private:
+  void order(cudaStream_t earlier, cudaStream_t later);
+
   Gpu gpu_;
   std::optional<OwnStream> own_compute_;
   cudaStream_t compute_;

@@ -48,6 +48,16 @@ class Lanes {
   virtual void copy(Lane lane, void* destination, const void* source, std::size_t bytes) = 0;
   /// Runs a custom kernel on the calling thread, with the compute lane as its stream.
   virtual void call(const CustomKernel& kernel, KernelCall arguments) = 0;
+
+  /// Holds the compute lane's later work back until the work so far on another stream is done.
+  virtual void follow(Stream /*other*/) { refuse_streams(); }
+  /// The reverse: the other stream's later work waits for the compute lane's work so far.
+  virtual void precede(Stream /*other*/) { refuse_streams(); }
+
+ private:
+  [[noreturn]] static void refuse_streams() {
+    fail(Code::unimplemented, "the device cannot order its work with another stream");
+  }
 };
 
 }  // namespace rt

@@ -19,6 +19,7 @@ namespace rt {
 
 class AbstractContext;
 class Variable;
+struct Buffer;
 struct JitOptions;
 
 namespace detail {
@@ -32,6 +33,7 @@ class Monitor;
 class RandomSequence;
 class Runtime;
 struct Function;
+struct Layout;
 struct Site;
 struct TensorState;
 
@@ -126,6 +128,16 @@ class Runtime {
 
   virtual Tensor upload(const void* elements, const Spec&, AllocatorAttributes) = 0;
   virtual void download(const Tensor&, void* elements) = 0;
+  /// A dense tensor whose elements the caller writes, before anything else sees it.
+  virtual Tensor allocate(const Spec&, const AbstractDevice&) = 0;
+  /// A view of `buffer`, which rt did not allocate and never writes. `keeper` is released after the
+  /// last handle, and after the device's queued work.
+  virtual Tensor adopt(const Buffer& buffer, const Layout&, const AbstractDevice&,
+                       std::shared_ptr<const void> keeper) = 0;
+  /// From now on, the application may write the buffer of this resolved tensor between ops.
+  virtual void expose(const Tensor&) = 0;
+  /// Whether its buffer is exposed, so that nothing may stand in for its elements.
+  [[nodiscard]] virtual bool is_exposed(const Tensor&) const = 0;
   [[nodiscard]] virtual bool is_ready(const Tensor&) const = 0;
   /// Waits for a pending tensor, and gives the one that has its elements.
   virtual const Tensor& value_of(const Tensor&) = 0;

@@ -71,8 +71,9 @@ struct VariableState {
 class Variable {
  public:
   explicit Variable(const Tensor& initial) : Variable(initial.context()) {
-    // Dense, and inside a trace a traced value.
-    const bool is_kept = initial.state().dense || initial.state().promise != nullptr;
+    // Dense, safe from the application's writes, and inside a trace a traced value.
+    const bool is_kept = (initial.state().dense || initial.state().promise != nullptr) &&
+                         !state_->runtime->is_exposed(initial);
     Tensor value = apply_op(
         {.op = is_kept ? Op::stop_gradient : Op::copy, .device = &initial.device()}, initial);
     state_->swap(value);

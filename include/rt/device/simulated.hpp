@@ -75,6 +75,8 @@ class SimulatedLanes final : public Lanes {
     arguments.stream = compute_.handle();
     kernel.run(arguments);
   }
+  void follow(Stream other) override { compute_.follow(SimulatedStream::of(other)); }
+  void precede(Stream other) override { SimulatedStream::of(other).follow(compute_); }
 
  private:
   std::array<SimulatedStream, 3> own_;

@@ -68,6 +68,16 @@ class SimulatedStream {
     launch([&other = mark.stream, ticket = mark.ticket] { other.wait(ticket); });
   }
 
+  /// Holds later work back until the work so far on `other` is done. Either may end first.
+  void follow(SimulatedStream& other) {
+    const auto is_done = std::make_shared<std::atomic<bool>>();
+    other.launch([is_done] {
+      *is_done = true;
+      is_done->notify_one();
+    });
+    launch([is_done] { is_done->wait(false); });
+  }
+
  private:
   using Ticket = detail::WorkQueue::Ticket;
 

@@ -14,6 +14,7 @@
 #include <rt/core/box.hpp>
 #include <rt/core/monitor.hpp>
 #include <rt/core/work_queue.hpp>
+#include <rt/exec/notebook.hpp>
 #include <rt/exec/promise.hpp>
 
 namespace rt::detail {
@@ -25,7 +26,7 @@ class AsyncQueue {
   /// One op or call. It reads no state but its inputs, which is what lets it run later.
   class Task : public WorkQueue::Job {
    public:
-    Task(std::string_view name, Inputs inputs) : name_(name) {
+    Task(std::string_view name, Inputs inputs) : name_(name), is_awaited_(any_is_exposed(inputs)) {
       for (const Tensor* input : inputs) inputs_.push_back(*input);
       float_mode_.capture();
     }
@@ -40,6 +41,7 @@ class AsyncQueue {
     void run() noexcept final { queue_->run(*this); }
 
     std::string_view name_;
+    bool is_awaited_;  ///< Whether the caller may change or free an input once its call returns.
     TensorList inputs_;
     TensorList outputs_;
     FloatMode float_mode_;
@@ -48,15 +50,18 @@ class AsyncQueue {
 
   explicit AsyncQueue(std::size_t length) : queue_(length) {}
 
-  /// `promises` has a pending handle for each result. Waits only while the queue is full.
+  /// `promises` has a pending handle for each result. Waits only while the queue is full, or for
+  /// a task that reads exposed memory.
   [[gnu::noinline]] void submit(Box<Task> task, std::span<const Tensor> promises) {
     task->queue_ = this;
     for (const Tensor& promise : promises) task->outputs_.push_back(promise);
+    const bool is_awaited = task->is_awaited_;
     const WorkQueue::Ticket ticket = queue_.post(std::move(task));
     for (const Tensor& promise : promises) {
       promise.state().promise->queue = &queue_;
       promise.state().promise->ticket = ticket;
     }
+    if (is_awaited) queue_.wait(ticket);
   }
 
   [[nodiscard]] bool is_own_thread() const { return queue_.is_own_thread(); }

@@ -69,10 +69,12 @@ class Copier {
     return tensors_.alias(there.state().promise != nullptr ? there : runner_.dense(there));
   }
 
-  /// The value of a resolved tensor on `destination`, to which it crosses only once.
+  /// The value of a resolved tensor on `destination`, to which it crosses only once unless it is
+  /// exposed.
   [[gnu::noinline]] Tensor mirror(const Tensor& source, const Target& destination) {
     Tensor known = known_mirror(source, destination);
     if (known.has_value()) return known;
+    if (is_exposed(source)) return copy(source, destination);
     const std::scoped_lock lock(mirroring_);
     known = known_mirror(source, destination);
     if (known.has_value()) return known;
@@ -99,6 +101,7 @@ class Copier {
       shared.state().device = shared.state().producer = &destination;
       return shared;
     }
+    if (is_exposed(source)) return {};
     Tensor known = tensors_.notebook().mirror(source.state(), destination);
     if (!known.has_value() && source.state().base != nullptr) {
       known = tensors_.notebook().mirror(owner_of(source), destination);
@@ -121,14 +124,18 @@ class Copier {
     const Tensor source = runner_.dense(tensor);
     const Target& origin = Target::of(source.device());
     const std::size_t bytes = source.spec().bytes();
-    if (is_host(origin) && (!owner_of(source).is_pinned || destination.lanes() == nullptr)) {
+    // A copy may outlast this call only if rt alone decides when its source changes or goes.
+    const bool may_linger = owner_of(source).owned_bytes != 0 && !is_exposed(source);
+    if (is_host(origin) &&
+        !(may_linger && owner_of(source).is_pinned && destination.lanes() != nullptr)) {
       return upload(source.state().data, source.spec(), destination);
     }
     if (!is_host(origin) && !is_host(destination)) return copy_by_host(source, destination);
 
     Tensor result = tensors_.allocate(source.spec(), destination, {.gpu_compatible = true});
     if (bytes == 0) return result;
-    if (is_host(destination) && (!result.state().is_pinned || origin.lanes() == nullptr)) {
+    if (is_host(destination) &&
+        !(may_linger && result.state().is_pinned && origin.lanes() != nullptr)) {
       download(source, result.state().data);
       return result;
     }

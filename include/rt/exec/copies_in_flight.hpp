@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -32,6 +33,7 @@ class CopiesInFlight {
     std::array<std::shared_ptr<SharedBlock>, 2> ends;
     std::size_t bytes = 0;
     std::shared_ptr<Event> done{};
+    std::shared_ptr<const void> keeper{};  ///< In place of `ends`; see `keep_for_kernels`.
     Copy* next = nullptr;
   };
 
@@ -46,6 +48,24 @@ class CopiesInFlight {
     bytes_ += copy->bytes;
     *end_ = copy.release();
     end_ = &(*end_)->next;
+  }
+
+  /// Keeps borrowed memory in the same way, for the kernels that are queued on its device.
+  [[gnu::cold]] void keep_for_kernels(const Target& device, std::shared_ptr<const void> keeper,
+                                      std::size_t bytes) noexcept {
+    try {
+      if (device.lanes() == nullptr) return device.synchronize();
+      std::shared_ptr<Event> done = device.lanes()->record(Lane::compute, false);
+      add(Box(new Copy{{}, bytes, std::move(done), std::move(keeper)}));
+      finish(is_closed_ ? 0 : most_copies);
+    } catch (...) {  // NOLINT(*-empty-catch): a failed device reads no more
+    }
+  }
+
+  /// The end of the Context, after which nothing is sure to come and release a keeper.
+  void close() noexcept {
+    is_closed_ = true;
+    finish_all();
   }
 
   /// Lets go of the finished copies, and waits only if too many are left.
@@ -73,8 +93,14 @@ class CopiesInFlight {
       }
       --count_;
       bytes_ -= first_->bytes;
+      std::shared_ptr<const void> keeper = std::move(first_->keeper);
       delete std::exchange(first_, first_->next);
       if (first_ == nullptr) end_ = &first_;
+      if (!keeper) continue;
+      // The application's deleter may destroy tensors, and so come back here.
+      lock.unlock();
+      keeper = nullptr;
+      lock.lock();
     }
   }
 
@@ -83,6 +109,7 @@ class CopiesInFlight {
   Copy** end_ = &first_;
   std::size_t count_ = 0;
   std::size_t bytes_ = 0;
+  std::atomic<bool> is_closed_ = false;
 };
 
 }  // namespace rt::detail

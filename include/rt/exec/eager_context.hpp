@@ -57,7 +57,7 @@ class EagerContext final : public AbstractContext {
     const Target& device = placer_.place(
         {.op = Op::assign_variable, .device = is_initialized ? state.device : &value.device()},
         inputs);
-    const Operation move{.op = value.is_literal() ? Op::copy : Op::transfer};
+    const Operation move{.op = value.is_literal() || is_exposed(value) ? Op::copy : Op::transfer};
     Tensor replacement;
     std::unique_lock lock(variables_mutex_, std::defer_lock);
     if (is_initialized && queues_ops()) {

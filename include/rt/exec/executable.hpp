@@ -177,7 +177,7 @@ class Executable {
       EntryVector outputs =
           executor_.run({entries.data(), entries.size()}, engine_.workers, options);
       for (std::size_t i = 0; i < results.size(); ++i) {
-        results[i] = engine_.tensors.alias(outputs[i].get());
+        results[i] = engine_.runner.result_of_call(outputs[i].get());
       }
     } catch (...) {
       for (RendezvousKey key : keys_) {

@@ -67,7 +67,8 @@ class FunctionVersion {
     try {
       Solo rehearsal{.is_rehearsal = true};
       const SoloGuard solo(rehearsal);
-      launch(executable, arguments, outputs);
+      // The call that gave them has returned, so exposed memory may be gone.
+      if (!any_is_exposed(arguments)) launch(executable, arguments, outputs);
     } catch (...) {  // NOLINT(*-empty-catch): only the code is wanted, and not its result
     }
     compile();
@@ -130,7 +131,7 @@ class FunctionVersion {
     const Scope eagerly(eager_.runtime(), {.context = &eager_, .execution = Execution::sync});
     const TensorList results = Replayer(eager_.runtime(), arguments, {}).run(pure_.graph);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i] = eager_.engine().tensors.alias(results[i]);
+      outputs[i] = eager_.engine().runner.result_of_call(results[i]);
     }
   }
 

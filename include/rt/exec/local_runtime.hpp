@@ -45,7 +45,7 @@ class LocalRuntime final : public Runtime {
     library_.close();
     eager_.clear_caches();
     engine_.tensors.notebook().drop_mirrors();
-    engine_.tensors.copies().finish_all();
+    engine_.tensors.copies().close();
     if (devices_.use_count() > 1) return;
     for (const AbstractDevice* each : devices()) each->trim();
   }
@@ -141,6 +141,23 @@ class LocalRuntime final : public Runtime {
       const Tensor& value = resolved(tensor);
       eager_.with_room([&] { engine_.copier.read(value, elements); });
     }
+  }
+  Tensor allocate(const Spec& spec, const AbstractDevice& home) override {
+    Tensor result;
+    eager_.with_room([&] { result = tensors().allocate(spec, Target::of(home)); });
+    return result;
+  }
+  Tensor adopt(const Buffer& buffer, const Layout& layout, const AbstractDevice& home,
+               std::shared_ptr<const void> keeper) override {
+    return tensors().adopt(buffer, layout, home, std::move(keeper));
+  }
+  void expose(const Tensor& tensor) override {
+    tensors().notebook().expose(owner_of(tensor));
+    // An upload may still be reading it.
+    if (owner_of(tensor).is_pinned) tensors().copies().finish_all();
+  }
+  [[nodiscard]] bool is_exposed(const Tensor& tensor) const override {
+    return detail::is_exposed(tensor);
   }
   [[nodiscard]] bool is_ready(const Tensor& tensor) const override {
     return detail::is_ready(tensor);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -9,6 +10,7 @@
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/tensor.hpp>
 #include <rt/exec/copies_in_flight.hpp>
+#include <rt/exec/promise.hpp>
 
 namespace rt::detail {
 
@@ -17,11 +19,38 @@ struct Notes {
   List<Tensor> mirrors;  ///< Its copies on other devices, one for each at most.
   /// Owns its buffer, from the first copy that used it.
   std::shared_ptr<SharedBlock> block;
-  std::size_t allocation = 0;  ///< Its number in the memory log.
+  std::size_t allocation = 0;          ///< Its number in the memory log.
+  std::shared_ptr<const void> keeper;  ///< Of a buffer that rt did not allocate.
+  std::atomic<bool> is_exposed = false;
 
   Notes* previous = this;
   Notes* next = this;
 };
+
+/// The tensor that owns the buffer, or the promise, of `tensor`.
+inline TensorState& owner_of(const Tensor& tensor) {
+  TensorState& state = tensor.state();
+  return state.base != nullptr ? *state.base : state;
+}
+
+/// Whether the application may write the elements between ops. Never waits: an async op on such a
+/// tensor has run when its call returns, so a result that is still to come is not exposed.
+[[gnu::noinline]] inline bool is_exposed(const Tensor& tensor) {
+  const Tensor* value = &tensor;
+  while (const Promise* promise = value->state().promise) {
+    const bool is_due = promise->queue != nullptr && !promise->queue->is_done(promise->ticket);
+    if (is_due || !promise->value.has_value()) return false;
+    value = &promise->value;
+  }
+  const Notes* notes = owner_of(*value).notes.load(std::memory_order_acquire);
+  return notes != nullptr && notes->is_exposed;
+}
+
+inline bool any_is_exposed(Inputs tensors) {
+  bool is_any = false;
+  for (const Tensor* tensor : tensors) is_any = is_any || is_exposed(*tensor);
+  return is_any;
+}
 
 /// The notes of one context's tensors.
 class Notebook {
@@ -31,7 +60,7 @@ class Notebook {
     if (tensor.notes.load(std::memory_order_acquire) == nullptr) return {};
     const std::scoped_lock lock(mutex_);
     for (const Tensor& each : notes_of(tensor).mirrors) {
-      if (each.device() == device) return each;
+      if (each.device() == device && !is_exposed(each)) return each;
     }
     return {};
   }
@@ -63,6 +92,16 @@ class Notebook {
   void set_allocation(TensorState& tensor, std::size_t number) {
     const std::scoped_lock lock(mutex_);
     notes_of(tensor).allocation = number;
+  }
+
+  void set_keeper(TensorState& tensor, std::shared_ptr<const void> keeper) {
+    const std::scoped_lock lock(mutex_);
+    notes_of(tensor).keeper = std::move(keeper);
+  }
+
+  void expose(TensorState& tensor) {
+    const std::scoped_lock lock(mutex_);
+    notes_of(tensor).is_exposed = true;
   }
 
   /// Removes the notes of a tensor that has some.

@@ -74,16 +74,24 @@ class OpRunner {
                   : tensors_.view(dense(input), Layout::dense(view.ints));
   }
 
-  /// `tensor` itself if it is dense, and otherwise a dense copy.
-  Tensor dense(const Tensor& tensor) {
-    if (tensor.state().dense) return tensor;
+  /// A dense copy on the same device.
+  Tensor copy(const Tensor& tensor) {
     return run({.op = Op::copy}, std::array{&tensor}, tensor.spec(), Target::of(tensor.device()));
   }
+
+  /// `tensor` itself if it is dense, and otherwise a dense copy.
+  Tensor dense(const Tensor& tensor) { return tensor.state().dense ? tensor : copy(tensor); }
 
   /// The same, and a literal becomes a tensor on `device`.
   Tensor dense_on(const Tensor& tensor, const Target& device) {
     if (!tensor.is_literal()) return dense(tensor);
     return run({.op = Op::copy}, std::array{&tensor}, tensor.spec(), device);
+  }
+
+  /// A new handle to a value that a compiled function computed. Simplification may have turned it
+  /// into an argument, whose later changes must not show.
+  [[gnu::noinline]] Tensor result_of_call(const Tensor& value) {
+    return is_exposed(value) ? copy(resolved(value)) : tensors_.alias(value);
   }
 
  private:

@@ -10,6 +10,7 @@
 
 #include <rt/compile/target.hpp>
 #include <rt/core/box.hpp>
+#include <rt/core/custom_kernel.hpp>
 #include <rt/core/layout.hpp>
 #include <rt/core/monitor.hpp>
 #include <rt/core/tensor.hpp>
@@ -21,12 +22,6 @@
 namespace rt::detail {
 
 inline Layout layout_of(const Tensor& tensor) { return {tensor.shape(), tensor.state().strides}; }
-
-/// The tensor that owns the buffer, or the promise, of `tensor`.
-inline TensorState& owner_of(const Tensor& tensor) {
-  TensorState& state = tensor.state();
-  return state.base != nullptr ? *state.base : state;
-}
 
 /// Makes and destroys the tensors of one runtime.
 class TensorFactory {
@@ -69,6 +64,15 @@ class TensorFactory {
     state.base = &owner_of(source);
     state.base->retain();
     return Tensor(state);
+  }
+
+  /// See `Runtime::adopt`.
+  [[gnu::cold]] Tensor adopt(const Buffer& buffer, const Layout& layout,
+                             const AbstractDevice& device, std::shared_ptr<const void> keeper) {
+    const Tensor whole = placeholder(buffer.spec, &device, {});
+    whole.state().data = static_cast<std::byte*>(buffer.data);
+    notebook_.set_keeper(whole.state(), std::move(keeper));
+    return view(whole, layout);
   }
 
   /// A new handle to the same value, pending or not.
@@ -203,6 +207,10 @@ class TensorFactory {
     if (state.notes.load(std::memory_order_relaxed) == nullptr) return;
     const Box<Notes> notes = notebook_.take(state);
     if (notes->block) state.owned_bytes = 0;
+    if (notes->keeper && state.device->space() != MemorySpace::host) {
+      copies_.keep_for_kernels(Target::of(*state.device), std::move(notes->keeper),
+                               bytes_of(state));
+    }
     if (notes->allocation == 0) return;
     monitor_.log(LogTopic::memory, "allocation ", notes->allocation, " gives back ",
                  bytes_of(state), " bytes on ", state.device->name());
