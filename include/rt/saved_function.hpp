@@ -5,7 +5,6 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <new>
 #include <span>
 #include <string_view>
 #include <tuple>
@@ -20,18 +19,6 @@
 
 namespace rt {
 namespace detail::saved {
-
-/// Puts `action` in front of each error.
-template <class Work>
-auto in_the_name_of(std::string_view action, const Work& work) {
-  try {
-    return work();
-  } catch (const Error& error) {
-    fail(error.code(), action, ": ", error.what());
-  } catch (const std::bad_alloc&) {
-    fail(Code::resource_exhausted, action, ": no host memory is left");
-  }
-}
 
 inline void refuse_saving_in_trace(const Runtime& runtime) {
   if (runtime.current_trace() == 0) return;
@@ -112,7 +99,7 @@ template <class F, class... Args>
 /// The saved function, with variables of its own, on the device where a new tensor would go. It
 /// takes the tensors among the saved function's arguments, and gives those among its results.
 [[nodiscard]] inline Function load(AbstractContext& context, const std::filesystem::path& path) {
-  return detail::saved::in_the_name_of(detail::join("load \"", path.string(), '"'), [&] {
+  return detail::in_the_name_of(detail::join("load \"", path.string(), '"'), [&] {
     detail::InputFile file(path);
     return detail::saved::read_function(
         context.runtime(), {file.size(), [&](std::size_t count) { return file.read(count); }});
@@ -125,9 +112,9 @@ template <class F, class... Args>
   const auto read = [&](std::size_t count) {
     const std::byte* next = bytes.data();
     bytes = bytes.subspan(count);
-    return detail::saved::bytes_at(next, count);
+    return detail::bytes_at(next, count);
   };
-  return detail::saved::in_the_name_of("load", [&] {
+  return detail::in_the_name_of("load", [&] {
     return detail::saved::read_function(context.runtime(), {bytes.size(), read});
   });
 }

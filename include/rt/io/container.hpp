@@ -13,6 +13,7 @@
 
 #include <rt/core/error.hpp>
 #include <rt/core/shape.hpp>
+#include <rt/io/bytes.hpp>
 
 /// The outer layer of a saved function: a header, a description and the weights, each followed by
 /// a checksum. See docs/saving.md.
@@ -31,24 +32,6 @@ struct ByteSource {
   /// Gives the next bytes, which last until the next call. It is never asked for more than `size`.
   std::function<std::string_view(std::size_t)> read;
 };
-
-inline std::string_view bytes_at(const void* data, std::size_t size) {
-  return {static_cast<const char*>(data), size};
-}
-
-inline std::string little_endian(std::uint64_t number, std::size_t bytes) {
-  std::string text;
-  for (; text.size() < bytes; number >>= 8) text += static_cast<char>(number & 0xffU);
-  return text;
-}
-
-inline std::uint64_t from_little_endian(std::string_view bytes) {
-  std::uint64_t number = 0;
-  for (std::size_t i = bytes.size(); i-- > 0;) {
-    number = number << 8 | static_cast<std::uint8_t>(bytes[i]);
-  }
-  return number;
-}
 
 inline std::size_t padding_at(std::uint64_t offset) {
   return (weight_alignment - offset % weight_alignment) % weight_alignment;

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <new>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -30,6 +31,18 @@ constexpr std::size_t largest_system_transfer = std::size_t{1} << 30;
   fail(code, "cannot ", action, ": ", std::generic_category().message(number));
 }
 
+/// Puts `action` in front of each error.
+template <class Work>
+auto in_the_name_of(std::string_view action, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    fail(error.code(), action, ": ", error.what());
+  } catch (const std::bad_alloc&) {
+    fail(Code::resource_exhausted, action, ": no host memory is left");
+  }
+}
+
 inline void check_regular(const struct stat& status) {
   if (!S_ISREG(status.st_mode)) fail(Code::invalid_argument, "it is not a regular file");
 }
@@ -46,17 +59,24 @@ struct Descriptor {
   int number;
 };
 
+/// Without O_NONBLOCK, opening a pipe would wait for its writer.
+inline int open_to_read(const std::filesystem::path& path) {
+  return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+/// Throws unless it was opened, and is a regular file.
+inline std::uint64_t checked_size(const Descriptor& file) {
+  struct stat status{};
+  if (file.number < 0 || ::fstat(file.number, &status) != 0) fail_with_errno("open the file");
+  check_regular(status);
+  return static_cast<std::uint64_t>(status.st_size);
+}
+
 /// It is not mapped, because a mapped file that shrinks ends the process.
 class InputFile {
  public:
-  /// Without O_NONBLOCK, opening a pipe would wait for its writer.
   explicit InputFile(const std::filesystem::path& path)
-      : file_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-    struct stat status{};
-    if (file_.number < 0 || ::fstat(file_.number, &status) != 0) fail_with_errno("open the file");
-    check_regular(status);
-    size_ = static_cast<std::uint64_t>(status.st_size);
-  }
+      : file_(open_to_read(path)), size_(checked_size(file_)) {}
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
@@ -79,7 +99,7 @@ class InputFile {
 
  private:
   Descriptor file_;
-  std::uint64_t size_ = 0;
+  std::uint64_t size_;
   std::unique_ptr<char[]> buffer_;  // NOLINT(*-c-arrays): a vector would zero it first
   std::size_t capacity_ = 0;
 };

@@ -184,20 +184,10 @@ class FunctionWriter {
 
   [[nodiscard]] std::uint64_t size() const { return file_bytes(description_.size(), specs_); }
 
-  /// A dense weight on the host is written from where it lies, and any other through one buffer.
   void write(const ByteSink& sink) const {
     ContainerWriter container(sink, description_, specs_);
     std::string buffer;
-    for (const Tensor& weight : weights_) {
-      const TensorState& value = runtime_->value_of(weight).state();
-      if (value.dense && value.device->space() == MemorySpace::host) {
-        container.add_weight(bytes_at(value.data, value.spec.bytes()));
-      } else {
-        buffer.resize(value.spec.bytes());
-        runtime_->download(weight, buffer.data());
-        container.add_weight(buffer);
-      }
-    }
+    for (const Tensor& weight : weights_) container.add_weight(bytes_of(weight, buffer));
   }
 
  private:
