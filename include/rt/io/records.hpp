@@ -7,11 +7,11 @@
 #include <utility>
 #include <vector>
 
-#include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 
 #include <rt/core/error.hpp>
 #include <rt/core/shape.hpp>
+#include <rt/io/fields.hpp>
 #include <rt/io/printable.hpp>
 
 /// The protobuf messages that describe a saved function, as docs/saving.md numbers their fields.
@@ -139,46 +139,26 @@ inline std::string encode(const FunctionRecord& function) {
   return out.add(4, function.graph).finish();
 }
 
-/// Reads the fields of one message. Bad wire data throws a `protozero::exception`.
-class Decoder {
+/// The fields of one message of a saved function.
+class Decoder : public Fields {
  public:
-  Decoder(std::string_view name, std::string_view bytes)
-      : name_(name), reader_(bytes.data(), bytes.size()) {}
+  using Fields::Fields;
 
   /// The number of the next field that may not be skipped, or 0 at the end.
-  std::uint32_t next() {
-    while (reader_.next()) {
-      if (reader_.tag() < first_optional_field) return reader_.tag();
-      reader_.skip();
-    }
-    return 0;
+  std::uint32_t next_required() {
+    std::uint32_t field = 0;
+    while ((field = next()) >= first_optional_field) skip();
+    return field;
   }
 
-  [[noreturn]] void refuse_field() const { refuse_unknown("field ", reader_.tag(), " of ", name_); }
+  [[noreturn]] void refuse_field() const { refuse_unknown(place()); }
 
-  std::string_view bytes() {
-    const protozero::data_view view = as(Wire::length_delimited).get_view();
-    return {view.data(), view.size()};
-  }
-  std::uint64_t number() { return as(Wire::varint).get_uint64(); }
   void append_to(ValueIds& ids) {
     for (const std::uint64_t id : as(Wire::length_delimited).get_packed_uint64()) ids.push_back(id);
   }
   void append_to(Dims& dims) {
     for (const std::int64_t n : as(Wire::length_delimited).get_packed_sint64()) dims.push_back(n);
   }
-
- private:
-  using Wire = protozero::pbf_wire_type;
-
-  /// protozero only asserts this.
-  protozero::pbf_reader& as(Wire type) {
-    if (reader_.wire_type() == type) return reader_;
-    fail(Code::invalid_argument, "field ", reader_.tag(), " of ", name_, " has the wrong type");
-  }
-
-  std::string_view name_;
-  protozero::pbf_reader reader_;
 };
 
 inline DType dtype_named(std::string_view name) {
@@ -193,7 +173,7 @@ inline Spec decode_spec(std::string_view bytes) {
   std::string_view dtype;
   Shape shape;
   Decoder in("a Spec", bytes);
-  while (const std::uint32_t field = in.next()) {
+  while (const std::uint32_t field = in.next_required()) {
     switch (field) {
       case 1: dtype = in.bytes(); break;
       case 2: in.append_to(shape); break;
@@ -208,7 +188,7 @@ inline WeightRecord decode_weight(std::string_view bytes) {
   std::string_view spec;
   std::string_view device;
   Decoder in("a Weight", bytes);
-  while (const std::uint32_t field = in.next()) {
+  while (const std::uint32_t field = in.next_required()) {
     switch (field) {
       case 1: spec = in.bytes(); break;
       case 2: device = in.bytes(); break;
@@ -221,7 +201,7 @@ inline WeightRecord decode_weight(std::string_view bytes) {
 inline OpRecord decode_op(std::string_view bytes) {
   OpRecord op;
   Decoder in("an Op", bytes);
-  while (const std::uint32_t field = in.next()) {
+  while (const std::uint32_t field = in.next_required()) {
     switch (field) {
       case 1: op.name = in.bytes(); break;
       case 2: in.append_to(op.inputs); break;
@@ -242,7 +222,7 @@ inline OpRecord decode_op(std::string_view bytes) {
 inline GraphRecord decode_graph(std::string_view bytes) {
   GraphRecord graph;
   Decoder in("a Graph", bytes);
-  while (const std::uint32_t field = in.next()) {
+  while (const std::uint32_t field = in.next_required()) {
     switch (field) {
       case 1: in.append_to(graph.captures); break;
       case 2: graph.ops.push_back(in.bytes()); break;
@@ -256,7 +236,7 @@ inline GraphRecord decode_graph(std::string_view bytes) {
 inline FunctionRecord decode_function(std::string_view bytes) {
   FunctionRecord function;
   Decoder in("the Function", bytes);
-  while (const std::uint32_t field = in.next()) {
+  while (const std::uint32_t field = in.next_required()) {
     switch (field) {
       case 1: function.inputs.push_back(decode_spec(in.bytes())); break;
       case 2: function.tensors.push_back(decode_weight(in.bytes())); break;
