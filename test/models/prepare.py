@@ -7,6 +7,7 @@ import argparse
 import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 
 import huggingface_hub
@@ -43,9 +44,10 @@ def answer_with_onnxruntime(folder: Path) -> Callable[[int, dict], list]:
     return answer
 
 
-def silero(folder: Path, source: Path) -> None:
+def silero(folder: Path, name: str) -> None:
     """A stream of chunks, each with the state that the one before left."""
-    shutil.copy(source, folder / "model.onnx")
+    source = metadata.distribution("silero-vad").locate_file(f"silero_vad/data/{name}.onnx")
+    shutil.copy(str(source), folder / "model.onnx")
     answer = answer_with_onnxruntime(folder)
     random = np.random.default_rng(0)
     for batch, first in ((1, 0), (3, 8)):
@@ -124,6 +126,7 @@ def operator_cases(folder: Path) -> None:
             continue
         (folder / case.name).mkdir()
         onnx.save(case.model, folder / case.name / "model.onnx")
+        (folder / case.name / "tolerances.txt").write_text(f"{case.rtol} {case.atol}\n")
         for number, (inputs, outputs) in enumerate(case.data_sets):
             write_set(folder / case.name, number, inputs, outputs)
 
@@ -131,17 +134,16 @@ def operator_cases(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--silero", type=Path, help="silero_vad_16k_op15.onnx")
     arguments = parser.parse_args()
     writers = {
         "operator_cases": operator_cases,
+        "silero": partial(silero, name="silero_vad_16k_op15"),
+        "silero_two_rates": partial(silero, name="silero_vad"),
         "minilm": minilm,
         "resnet18_dynamo": partial(resnet, dynamo=True),
         "resnet18_torchscript": partial(resnet, dynamo=False),
         "distilgpt2": distilgpt2,
     }
-    if arguments.silero:
-        writers["silero"] = partial(silero, source=arguments.silero)
     for name, write in writers.items():
         if (arguments.folder / name).exists():
             continue
