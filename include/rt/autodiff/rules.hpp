@@ -11,6 +11,7 @@
 #include <rt/ops/linalg.hpp>
 #include <rt/ops/manipulation.hpp>
 #include <rt/ops/reduction.hpp>
+#include <rt/ops/window.hpp>
 
 /// One gradient rule a primitive. Rules are made of ops, so they can be differentiated in turn.
 namespace rt::detail {
@@ -25,11 +26,6 @@ inline Tensor unbroadcast(const Tensor& gradient, const Shape& shape) {
     if (size != gradient.shape()[axis]) axes.push_back(axis);
   }
   return reshape(axes.empty() ? gradient : sum(gradient, axes, keepdims), shape);
-}
-
-/// Zeros of the dtype of `like` that take no memory.
-inline Tensor literal_zeros(const Tensor& like, const Shape& shape) {
-  return broadcast_to(like.state().runtime->literal(like.dtype(), 0), shape);
 }
 
 /// Where the operands tie, each gets half.
@@ -124,6 +120,8 @@ inline Tensor primitive_gradient(const Backward& op, std::size_t input) {
     case Op::permute_dims: return permute_dims(g, inverse_permutation(ints));
     case Op::slice:
       return apply_op({.op = Op::update_slice, .ints = ints}, literal_zeros(g, x.shape()), g);
+    case Op::window:
+      return overlap_add(g, static_cast<int>(ints[0]), x.size(ints[0]), ints[2], ints[3]);
     case Op::update_slice:
       return is_first ? apply_op({.op = Op::update_slice, .ints = ints}, g, literal_zeros(g, {}))
                       : apply_op({.op = Op::slice, .ints = ints}, g);

@@ -66,6 +66,16 @@ struct Layout {
     return result;
   }
 
+  /// `window` is [axis, size, step, dilation], and fits in its axis.
+  [[nodiscard]] Layout windowed(const Dims& window) const {
+    const int axis = static_cast<int>(window[0]);
+    const std::int64_t count = (shape[axis] - 1 - (window[1] - 1) * window[3]) / window[2] + 1;
+    Layout result = sliced({axis, 0, count, window[2]});
+    result.shape.push_back(window[1]);
+    result.strides.push_back(window[1] > 1 ? strides[axis] * window[3] : 0);
+    return result;
+  }
+
   /// Nothing if the elements would have to move.
   [[nodiscard]] std::optional<Layout> reshaped(const Shape& target) const {
     Layout result{target, dense_strides(target), offset};
@@ -94,6 +104,7 @@ struct Layout {
       case Op::broadcast_to: return broadcast(view.ints);
       case Op::permute_dims: return permuted(view.ints);
       case Op::slice: return sliced(view.ints);
+      case Op::window: return windowed(view.ints);
       default: return *this;
     }
   }

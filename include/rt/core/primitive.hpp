@@ -67,6 +67,7 @@ enum class Op : std::uint8_t {
   broadcast_to,  ///< [shape]
   permute_dims,  ///< [axes]
   slice,         ///< [axis, start, count, step]
+  window,        ///< [axis, size, step, dilation] Windows along the axis; a new last axis in each.
 
   iota,          ///< [size] 0, 1, 2 and so on, in int32 or int64.
   gather,        ///< [axis] (source, indices) The other axes broadcast.
@@ -155,6 +156,7 @@ namespace detail {
     {Op::broadcast_to, "broadcast_to", Family::view, 1},
     {Op::permute_dims, "permute_dims", Family::view, 1},
     {Op::slice, "slice", Family::view, 1},
+    {Op::window, "window", Family::view, 1},
     {Op::iota, "iota", Family::other, 0},
     {Op::gather, "gather", Family::other, 2},
     {Op::scatter_add, "scatter_add", Family::other, 3, Domain::numeric},

@@ -115,6 +115,18 @@ inline Shape sliced_shape(const Operation& operation, const Shape& input) {
   return input.with(axis, count);
 }
 
+inline Shape windowed_shape(const Operation& operation, const Shape& input) {
+  check_attribute_count(operation, 4);
+  const int axis = axis_attribute(operation, input);
+  const Dims& ints = operation.ints;
+  if (ints[1] < 1 || ints[2] < 1 || ints[3] < 1 || input[axis] == 0 ||
+      ints[1] - 1 > (input[axis] - 1) / ints[3]) {
+    fail(Code::invalid_argument, "sliding_window: the size, step and dilation ", ints.range(1, 4),
+         " must be positive, and one window must fit in axis ", axis, " of the shape ", input);
+  }
+  return Layout::dense(input).windowed(ints).shape;
+}
+
 inline void check_broadcasts_to(Op op, const Shape& shape, const Shape& target) {
   if (broadcast_shapes(primitive(op).name, shape, target) != target) {
     fail(Code::invalid_argument, op, ": the shape ", shape, " does not broadcast to ", target);
@@ -145,6 +157,7 @@ inline Shape view_shape(const Operation& operation, const Shape& input) {
       return Layout::dense(input).permuted(ints).shape;
     }
     case Op::slice: return sliced_shape(operation, input);
+    case Op::window: return windowed_shape(operation, input);
     default: return input;
   }
 }

@@ -17,6 +17,11 @@ inline Tensor filled(Runtime& runtime, const Spec& spec, Scalar value,
   return apply_op({.op = Op::copy, .device = device}, broadcast_to(number, spec.shape));
 }
 
+/// Zeros of the dtype of `like` that take no memory.
+inline Tensor literal_zeros(const Tensor& like, const Shape& shape) {
+  return broadcast_to(like.state().runtime->literal(like.dtype(), 0), shape);
+}
+
 }  // namespace detail
 
 inline Tensor AbstractContext::full(const Shape& shape, Scalar value, DType dtype) {

@@ -6,6 +6,7 @@
 
 #include <rt/control/scan.hpp>
 #include <rt/ops/linalg.hpp>
+#include <rt/ops/window.hpp>
 
 /// How each primitive runs on a batch. A batched value has the batch as its first axis.
 namespace rt::detail {
@@ -20,18 +21,6 @@ inline Tensor aligned(const Tensor& x, int rank) {
   Shape shape = Shape::filled(rank + 2 - x.rank(), 1).with(0, x.size(0));
   for (const std::int64_t size : x.shape().range(1, x.rank())) shape.push_back(size);
   return reshape(x, shape);
-}
-
-/// Moves the axis `from` to the place `to`.
-inline Tensor move_axis(const Tensor& x, int from, int to) {
-  if (from == to) return x;
-  Axes axes;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (axes.rank() == to) axes.push_back(from);
-    if (axis != from) axes.push_back(axis);
-  }
-  if (axes.rank() == to) axes.push_back(from);
-  return permute_dims(x, axes);
 }
 
 inline Operation batched_operation(Operation operation, std::int64_t batch) {
