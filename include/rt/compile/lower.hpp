@@ -51,10 +51,11 @@ struct Piece {
 };
 
 /// Calls `emit` with each launch of any primitive that computes, except matmul. The result is
-/// dense, and counts as the argument after the inputs.
+/// dense, and counts as the argument after the inputs. `corners`, if given, are the indices in the
+/// result at which the inputs of a concat begin.
 template <class Emit>
 void lower(const Operation& operation, std::span<const Argument> inputs, const Spec& result,
-           const Emit& emit) {
+           const Emit& emit, std::span<const Dims> corners = {}) {
   const Op op = operation.op;
   const std::size_t last = inputs.size();
   const Argument output{result.dtype, Layout::dense(result.shape)};
@@ -72,10 +73,10 @@ void lower(const Operation& operation, std::span<const Argument> inputs, const S
   };
 
   if (op == Op::concat) {
-    for (std::int64_t start = 0, i = 0; start < result.shape[axis]; ++i) {
-      const std::int64_t count = inputs[static_cast<std::size_t>(i)].layout.shape[axis];
-      copy(static_cast<std::size_t>(i), output.layout.sliced({axis, start, count, 1}));
-      start += count;
+    Dims next = Dims::filled(result.shape.rank(), 0);
+    for (std::size_t i = 0; i < last; ++i) {
+      copy(i, output.layout.box(corners.empty() ? next : corners[i], inputs[i].layout.shape));
+      next[axis] += inputs[i].layout.shape[axis];
     }
     return;
   }

@@ -156,7 +156,7 @@ inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, List<Step>
   List<Argument> arguments;
   for (const View& input : task.inputs)
     arguments.push_back({tasks[input.task].spec.dtype, input.layout});
-  lower(task.operation, arguments, task.spec, [&](const Piece& piece) {
+  const auto add_step = [&](const Piece& piece) {
     Step step{{}, make_kernel(piece.kernel), piece.sizes, piece.serial};
     for (std::size_t i = 0; i < piece.parameters; ++i) {
       const std::size_t argument = piece.arguments.at(i);
@@ -165,7 +165,8 @@ inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, List<Step>
           {argument < arguments.size() ? task.inputs[argument].task : id, piece.offsets.at(i)});
     }
     steps.push_back(std::move(step));
-  });
+  };
+  lower(task.operation, arguments, task.spec, add_step, task.corners);
 }
 
 /// The launches that compute a cluster's tasks, in order.

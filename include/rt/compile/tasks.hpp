@@ -35,6 +35,7 @@ struct Task {
   std::optional<std::size_t> output{};  ///< Which output of the cluster it is.
   /// The code of a control op. The task's own result is the scratch memory of that.
   std::shared_ptr<const Subprogram> program{};
+  List<Dims> corners{};  ///< For a concat, the index in the result at which each input begins.
 
   [[nodiscard]] Op op() const { return operation.op; }
   [[nodiscard]] bool computes() const { return !inputs.empty(); }
@@ -94,10 +95,36 @@ class ViewFolder {
     if (node.op() == Op::copy && tasks_[views_[node.inputs[0]].task].is_literal()) {
       return views_[node.inputs[0]];
     }
+    if (node.op() == Op::concat) return add_concat(node);
     Task task{node.operation, node.spec, node.payload};
     for (const NodeId input : node.inputs) {
       task.inputs.push_back(task.is_fusable() ? views_[input]
                                               : in_memory(views_[input], node.device()));
+    }
+    return add(std::move(task));
+  }
+
+  /// The parts of a concat along another axis go straight to their places in this one, so padding
+  /// several axes writes each element once.
+  View add_concat(const Node& node) {
+    constexpr std::size_t most_inner_parts = 8;
+    const int axis = static_cast<int>(node.operation.ints[0]);
+    Task task{node.operation, node.spec};
+    std::int64_t start = 0;
+    for (const NodeId input : node.inputs) {
+      const View view = in_memory(views_[input], node.device());
+      const Task& root = tasks_[view.task];
+      if (root.op() == Op::concat && root.operation.ints[0] != axis &&
+          root.inputs.size() <= most_inner_parts && view.layout.shape == root.spec.shape &&
+          view.layout.is_dense()) {
+        for (const View& part : root.inputs) task.inputs.push_back(part);
+        for (const Dims& corner : root.corners)
+          task.corners.push_back(corner.with(axis, corner[axis] + start));
+      } else {
+        task.inputs.push_back(view);
+        task.corners.push_back(Dims::filled(node.spec.shape.rank(), 0).with(axis, start));
+      }
+      start += view.layout.shape[axis];
     }
     return add(std::move(task));
   }

@@ -76,6 +76,13 @@ struct Layout {
     return result;
   }
 
+  /// The part with these sizes that begins at the index `corner`.
+  [[nodiscard]] Layout box(const Dims& corner, const Shape& sizes) const {
+    Layout result{sizes, strides, offset};
+    for (int axis = 0; axis < sizes.rank(); ++axis) result.offset += corner[axis] * strides[axis];
+    return result;
+  }
+
   /// Nothing if the elements would have to move.
   [[nodiscard]] std::optional<Layout> reshaped(const Shape& target) const {
     Layout result{target, dense_strides(target), offset};
