@@ -185,8 +185,11 @@ class Writer {
     if (step.op == Op::store) {
       line("*(", address(step), ") = ", element_type(step), '(', last, ");");
     } else if (step.op == Op::scatter_add) {
-      line(if_in_range(step),
-           "*element = ", scalar_expression(Op::add, step.dtype, {"*element", last}), ';');
+      const std::string combined =
+          step.combine() == Combine::replace
+              ? last
+              : scalar_expression(combiner_of(step.combine()), step.dtype, {"*element", last});
+      line(if_in_range(step), "*element = ", combined, ';');
     } else {
       line(value(id), " = combine", id, '(', value(id), ", ", last, ");");
     }

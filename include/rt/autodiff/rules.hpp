@@ -44,15 +44,17 @@ inline Tensor pow_gradient(const Backward& op, std::size_t input) {
   return g * exponent * pow(base, lowered);
 }
 
-/// The product of all other elements, without dividing by a zero.
-inline Tensor product_of_others(const Tensor& x, const Axes& axes) {
+/// The product of all other elements of each one's group, without dividing by a zero. `total` gives
+/// each element the `Op::sum` or `Op::prod` of its group.
+template <class Total>
+Tensor product_of_others(const Tensor& x, const Total& total) {
   const Tensor is_zero = x == 0;
   const Tensor factors = where(is_zero, 1, x);
-  const Tensor other_zeros = sum(is_zero, axes, keepdims) - is_zero;
+  const Tensor other_zeros = total(Op::sum, astype(is_zero, int64)) - is_zero;
   // A lone other zero stays a function of x, for the second derivative.
   const Tensor zeros = where(is_zero, x, 0);
-  const Tensor lone_zero = where(other_zeros == 1, sum(zeros, axes, keepdims) - zeros, 0);
-  return prod(factors, axes, keepdims) / factors * where(other_zeros == 0, 1, lone_zero);
+  const Tensor lone_zero = where(other_zeros == 1, total(Op::sum, zeros) - zeros, 0);
+  return total(Op::prod, factors) / factors * where(other_zeros == 0, 1, lone_zero);
 }
 
 inline Tensor reduction_gradient(const Backward& op) {
@@ -61,11 +63,49 @@ inline Tensor reduction_gradient(const Backward& op) {
   const Tensor& g = op.output_gradients[0];
   if (op.operation.op == Op::sum) return broadcast_to(astype(g, input.dtype()), input.shape());
   const Tensor x = astype(input, g.dtype());
-  if (op.operation.op == Op::prod) return astype(g * product_of_others(x, axes), input.dtype());
+  if (op.operation.op == Op::prod) {
+    const auto total = [&](Op kind, const Tensor& y) {
+      return accumulate(kind, y, axes, keepdims);
+    };
+    return astype(g * product_of_others(x, total), input.dtype());
+  }
   // Elements that tie for the extreme share its gradient.
   const Tensor is_extreme = x == op.outputs[0];
   const Tensor ties = sum(astype(is_extreme, g.dtype()), axes, keepdims);
   return astype(where(is_extreme, g / ties, 0), input.dtype());
+}
+
+[[gnu::cold]] inline Tensor scatter_gradient(const Backward& op, bool is_target) {
+  const Tensor& target = op.inputs[0];
+  const Tensor& indices = op.inputs[1];
+  const Tensor& updates = op.inputs[2];
+  const Tensor& g = op.output_gradients[0];
+  const int axis = static_cast<int>(op.operation.ints[0]);
+  const Combine combine = op.operation.combine();
+  const auto picked = [&](const Tensor& x) { return take_along_axis(x, indices, axis); };
+  // Each element's updates, joined with nothing of the target.
+  const auto joined = [&](const Tensor& values, Combine how) {
+    const Tensor start = g.state().runtime->literal(values.dtype(), how == Combine::multiply);
+    return scatter(broadcast_to(start, g.shape()), indices, values, axis, how);
+  };
+  if (combine == Combine::add) return is_target ? g : picked(g);
+  if (combine == Combine::replace) {
+    if (is_target) return scatter(g, indices, literal_zeros(g, {}), axis);
+    const Tensor turns = positions(indices, axis, int64);
+    return where(picked(joined(turns, combine)) == turns, picked(g), 0);
+  }
+  if (combine == Combine::multiply) {
+    if (is_target) return g * joined(updates, combine);
+    const auto total = [&](Op kind, const Tensor& values) {
+      return picked(joined(values, kind == Op::sum ? Combine::add : combine));
+    };
+    return picked(g * target) * product_of_others(updates, total);
+  }
+  // Values that tie for the extreme share its gradient.
+  const Tensor stays = target == op.outputs[0];
+  const Tensor wins = updates == picked(op.outputs[0]);
+  const Tensor share = g / maximum(joined(astype(wins, g.dtype()), Combine::add) + stays, 1);
+  return is_target ? where(stays, share, 0) : where(wins, picked(share), 0);
 }
 
 inline Axes inverse_permutation(const Axes& axes) {
@@ -129,7 +169,7 @@ inline Tensor primitive_gradient(const Backward& op, std::size_t input) {
       const int axis = static_cast<int>(ints[0]);
       return scatter_add(literal_zeros(g, g.shape().with(axis, x.shape()[axis])), other, g, axis);
     }
-    case Op::scatter_add: return is_first ? g : take_along_axis(g, op.inputs[1], ints[0]);
+    case Op::scatter_add: return scatter_gradient(op, is_first);
     case Op::matmul:
       if (!is_first) return transposed_product(other, g, x.rank() == 2);
       if (x.rank() > 2 || g.rank() == 2) return matmul(g, matrix_transpose(other));

@@ -21,7 +21,7 @@ class KernelCache {
 
   /// Launches the kernel of one eager op. Counting the op here saves it an atomic instruction.
   void launch(const Target& device, SingleOp op, const Launch& launch, bool counts_op = false) {
-    const auto key = std::bit_cast<std::uint32_t>(op);
+    const auto key = std::bit_cast<std::uint64_t>(op);
     ThreadCache::Claim claim(recent_);
     auto* kernel =
         claim.find<CompiledKernel>(&device, key, [](const CompiledKernel&) { return true; });
@@ -69,7 +69,7 @@ class KernelCache {
   [[gnu::noinline]] CompiledKernel& fetch(const Target& device, SingleOp op,
                                           ThreadCache::Claim& claim) {
     const std::shared_ptr<CompiledKernel> kernel = get(device, make_kernel(op));
-    claim.add(&device, std::bit_cast<std::uint32_t>(op), kernel);
+    claim.add(&device, std::bit_cast<std::uint64_t>(op), kernel);
     return *kernel;
   }
 

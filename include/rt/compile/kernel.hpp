@@ -25,7 +25,8 @@ constexpr std::size_t max_kernel_parameters = 24;
 /// - `load` and `store(value)`: the current element of `parameter`.
 /// - `iota`: the current element's offset into `parameter`, which has no memory behind it.
 /// - `gather(index)` and `scatter_add(index, value)`: the element of `parameter` that lies an int64
-///   `index` further along its indexed axis. A negative index counts from the end.
+///   `index` further along its indexed axis. A negative index counts from the end. The `bits` of a
+///   `scatter_add` are the `Combine` that joins the value to that element.
 /// - a reduction `(value)` over the launch's serial axes.
 struct Instruction {
   Op op = Op::constant;
@@ -41,6 +42,7 @@ struct Instruction {
   std::span<std::uint32_t> inputs() { return {args.data(), arity()}; }
   [[nodiscard]] std::span<const std::uint32_t> inputs() const { return {args.data(), arity()}; }
   [[nodiscard]] bool writes() const { return op == Op::store || op == Op::scatter_add; }
+  [[nodiscard]] Combine combine() const { return static_cast<Combine>(bits); }
 
   friend bool operator==(const Instruction&, const Instruction&) = default;
 };
@@ -96,6 +98,16 @@ constexpr Op combiner_of(Op reduction) {
     case Op::sum: return Op::add;
     case Op::prod: return Op::multiply;
     case Op::max: return Op::maximum;
+    default: return Op::minimum;
+  }
+}
+
+/// The scalar primitive that a scatter applies to an element and its update, unless it replaces.
+constexpr Op combiner_of(Combine combine) {
+  switch (combine) {
+    case Combine::add: return Op::add;
+    case Combine::multiply: return Op::multiply;
+    case Combine::max: return Op::maximum;
     default: return Op::minimum;
   }
 }

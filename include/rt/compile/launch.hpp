@@ -48,7 +48,7 @@ class CompiledKernel {
 
 [[noreturn]] inline void fail_index(std::int64_t index, std::int64_t size,
                                     Kernel::Kind kind = Kernel::Kind::map) {
-  fail(Code::out_of_range, kind == Kernel::Kind::scatter ? "scatter_add" : "take", ": the index ",
+  fail(Code::out_of_range, kind == Kernel::Kind::scatter ? "scatter" : "take", ": the index ",
        index, " is out of range for an axis of size ", size);
 }
 

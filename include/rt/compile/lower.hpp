@@ -44,7 +44,7 @@ struct Piece {
       access.indexed_stride = layout.strides[*indexed_axis];
       access.indexed_size = argument.layout.shape[*indexed_axis];
     }
-    if (argument.is_literal) kernel.literals |= static_cast<std::uint8_t>(1U << parameters);
+    if (argument.is_literal) kernel.literals |= 1U << parameters;
     offsets.at(parameters) = layout.offset * size_of(argument.dtype);
     arguments.at(parameters++) = index;
   }
@@ -89,6 +89,7 @@ void lower(const Operation& operation, std::span<const Argument> inputs, const S
     piece.add(last, output);
   } else if (op == Op::scatter_add) {
     piece.kernel.input = inputs[1].dtype;
+    piece.kernel.combine = operation.combine();
     piece.sizes[axis] = inputs[1].layout.shape[axis];
     piece.serial = 1U << axis;
     piece.add(1, inputs[1]);

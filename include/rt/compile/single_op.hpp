@@ -15,7 +15,8 @@ struct SingleOp {
   Op op = Op::copy;
   DType input = float32;  ///< Of the last input; for gather and scatter_add, of the indices.
   DType result = float32;
-  std::uint8_t literals = 0;  ///< Bit `i` is set if parameter `i` is a literal.
+  Combine combine = Combine::add;  ///< Of a scatter_add.
+  std::uint32_t literals = 0;      ///< Bit `i` is set if parameter `i` is a literal.
 
   friend bool operator==(const SingleOp&, const SingleOp&) = default;
 };
@@ -54,8 +55,9 @@ inline ir::Value emit_primitive(Op op, DType result, const std::array<ir::Value,
   } else if (op == Op::scatter_add) {
     const std::uint32_t index = read_index(0);
     const std::uint32_t update = read(single.result, 1).id;
+    const std::uint16_t target = builder.parameter(single.result, Role::output);
     builder.emit(
-        {op, single.result, builder.parameter(single.result, Role::output), {index, update}});
+        {op, single.result, target, {index, update}, static_cast<std::uint64_t>(single.combine)});
   } else {
     std::array<ir::Value, 3> args{};
     for (std::size_t i = 0; i < primitive(op).arity; ++i) {

@@ -71,7 +71,7 @@ enum class Op : std::uint8_t {
 
   iota,          ///< [size] 0, 1, 2 and so on, in int32 or int64.
   gather,        ///< [axis] (source, indices) The other axes broadcast.
-  scatter_add,   ///< [axis] (target, indices, updates) Adds in index order.
+  scatter_add,   ///< [axis] or [axis, Combine] (target, indices, updates) In index order.
   update_slice,  ///< [axis, start, count, step] (target, update)
   concat,        ///< [axis] Any number of inputs.
   matmul,        ///< The last two axes are the matrices; the others broadcast.
@@ -204,6 +204,9 @@ constexpr bool is_view(Op op) { return primitive(op).family == Family::view; }
 
 inline std::string to_string(Op op) { return std::string(primitive(op).name); }
 
+/// How a scatter joins an update to the element that is there. Saved functions hold these values.
+enum class Combine : std::uint8_t { replace, add, multiply, max, min };
+
 /// The inputs of an op, borrowed for the call.
 using Inputs = std::span<const Tensor* const>;
 
@@ -220,6 +223,10 @@ struct Operation {
   [[nodiscard]] std::string_view name() const;
   /// The op's own kernel for a device, if it has one.
   [[nodiscard]] const CustomKernel* kernel_for(const AbstractDevice& runner) const;
+  /// Of a `scatter_add`.
+  [[nodiscard]] Combine combine() const {
+    return ints.rank() > 1 ? static_cast<Combine>(ints[1]) : Combine::add;
+  }
 
   friend bool operator==(const Operation&, const Operation&) = default;
 };

@@ -164,7 +164,10 @@ inline Shape view_shape(const Operation& operation, const Shape& input) {
 
 /// The shape that gather and scatter_add walk over.
 inline Shape indexed_shape(const Operation& operation, const Shape& data, const Spec& indices) {
-  check_attribute_count(operation, 1);
+  const Dims& ints = operation.ints;
+  const bool combines = operation.op == Op::scatter_add && ints.rank() > 1 && ints[1] >= 0 &&
+                        ints[1] <= static_cast<std::int64_t>(Combine::min);
+  check_attribute_count(operation, combines ? 2 : 1);
   if (!is_integer(indices.dtype)) {
     fail(Code::invalid_argument, operation.op, ": indices need an integer dtype, and got ",
          indices.dtype);

@@ -122,9 +122,10 @@ class OpRunner {
       dtypes[i] = input.spec.dtype;
     }
     if (shaped->size == 0) return false;
-    const SingleOp op{operation.op, dtypes[arity - 1],
-                      elementwise_dtype(operation, {dtypes.data(), arity}),
-                      static_cast<std::uint8_t>(literals)};
+    const SingleOp op{.op = operation.op,
+                      .input = dtypes[arity - 1],
+                      .result = elementwise_dtype(operation, {dtypes.data(), arity}),
+                      .literals = literals};
     Tensor result = tensors_.allocate_like(*shaped, op.result, device);
     accesses[arity].stride(0) = 1;
     data[arity] = result.state().data;

@@ -14,12 +14,6 @@
 /// The decompositions and gradients of rt's own composites.
 namespace rt::detail {
 
-/// 0, 1, 2 and so on along `axis`, shaped to broadcast against `x`.
-inline Tensor positions(const Tensor& x, int axis, DType dtype) {
-  const std::int64_t size = x.shape()[axis];
-  return reshape(x.context().arange(size, dtype), Shape::filled(x.rank(), 1).with(axis, size));
-}
-
 template <Op Extreme>
 void find_first(const Operation& search, Inputs inputs, std::span<Tensor> result) {
   const Tensor& x = *inputs[0];
@@ -30,8 +24,7 @@ void find_first(const Operation& search, Inputs inputs, std::span<Tensor> result
          " is empty");
   }
   const Tensor found = (x == extreme(Extreme, x, axis, keepdims)) | isnan(x);
-  const Tensor candidates =
-      where(found, positions(x, axis, size > INT32_MAX ? int64 : int32), size);
+  const Tensor candidates = where(found, positions(x, axis, index_dtype(size)), size);
   result[0] = astype(min(candidates, axis, keepdims), int64);
 }
 

@@ -22,6 +22,15 @@ inline Tensor literal_zeros(const Tensor& like, const Shape& shape) {
   return broadcast_to(like.state().runtime->literal(like.dtype(), 0), shape);
 }
 
+/// The narrower of int32 and int64 that holds `largest`.
+constexpr DType index_dtype(std::int64_t largest) { return largest > INT32_MAX ? int64 : int32; }
+
+/// 0, 1, 2 and so on along `axis`, shaped to broadcast against `x`.
+inline Tensor positions(const Tensor& x, int axis, DType dtype) {
+  const std::int64_t size = x.shape()[axis];
+  return reshape(x.context().arange(size, dtype), Shape::filled(x.rank(), 1).with(axis, size));
+}
+
 }  // namespace detail
 
 inline Tensor AbstractContext::full(const Shape& shape, Scalar value, DType dtype) {

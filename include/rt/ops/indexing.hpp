@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include <rt/ops/creation.hpp>
 #include <rt/ops/elementwise.hpp>
@@ -26,20 +27,36 @@ inline Tensor take(const Tensor& x, const Tensor& indices, std::int64_t axis = 0
   return reshape(take_along_axis(x, reshape(indices, along), index), shape);
 }
 
-/// `x` with each update added where `take_along_axis` would have read it. Repeated indices add up,
-/// in order.
-inline Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates,
-                          std::int64_t axis = -1) {
-  const int index = detail::checked_axis("scatter_add", axis, x.shape());
-  if (updates.dtype() != x.dtype() || x.dtype() == bool_) {
-    fail(Code::invalid_argument, "scatter_add: needs one numeric dtype, and got ", x.dtype(),
-         " with updates of ", updates.dtype());
+namespace detail {
+
+inline Tensor scatter_as(std::string_view op, const Tensor& x, const Tensor& indices,
+                         const Tensor& updates, std::int64_t axis, Combine combine) {
+  Operation operation{.op = Op::scatter_add, .ints = {checked_axis(op, axis, x.shape())}};
+  if (combine != Combine::add) operation.ints.push_back(static_cast<std::int64_t>(combine));
+  if (updates.dtype() != x.dtype()) {
+    fail(Code::invalid_argument, op, ": needs one dtype, and got ", x.dtype(), " with updates of ",
+         updates.dtype(), "; convert them with astype");
   }
   const DType wide = widened(x.dtype());
   const Tensor target = astype(x, wide);
-  return astype(
-      apply_op({.op = Op::scatter_add, .ints = {index}}, target, indices, astype(updates, wide)),
-      x.dtype());
+  return astype(apply_op(operation, target, indices, astype(updates, wide)), x.dtype());
+}
+
+}  // namespace detail
+
+/// `x` with each update joined to the element that `take_along_axis` would have read. Repeated
+/// indices go in order, so the last `replace` wins. Bools add as "or", and multiply as "and".
+inline Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates,
+                      std::int64_t axis = -1, Combine combine = Combine::replace) {
+  return detail::scatter_as("scatter", x, indices, updates, axis, combine);
+}
+
+/// `scatter` with `Combine::add`, for numeric dtypes.
+inline Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates,
+                          std::int64_t axis = -1) {
+  if (x.dtype() == bool_)
+    fail(Code::invalid_argument, "scatter_add: needs a numeric dtype, and got bool");
+  return detail::scatter_as("scatter_add", x, indices, updates, axis, Combine::add);
 }
 
 /// Adds a last axis of `classes` zeros, with a one at each index.

@@ -114,6 +114,8 @@ class ForwardMode final : public AbstractContext {
       inputs[i] = inputs[i].to(outputs[0].device());
       if (tangents[i].has_value()) tangents[i] = tangents[i].to(outputs[0].device());
     }
+    if (is_nonlinear_scatter(operation))
+      return transposed_rule(operation, inputs, outputs, tangents);
     const Composite* composite = operation.composite;
     if (composite == nullptr)
       return tensors_of(primitive_tangent(operation, inputs, outputs[0], tangents));

@@ -8,6 +8,11 @@
 
 namespace rt::detail {
 
+inline bool is_nonlinear_scatter(const Operation& operation) {
+  return operation.op == Op::scatter_add && operation.combine() != Combine::add &&
+         operation.combine() != Combine::replace;
+}
+
 /// While it lives, refuses any op that is not linear in what depends on the given tensors. It takes
 /// custom kernels and control ops on trust.
 class LinearityCheck final : public AbstractContext {
@@ -64,6 +69,7 @@ class LinearityCheck final : public AbstractContext {
       case Op::divide: return !depends(*inputs[1]);
       case Op::cast: return is_floating(operation.dtype);
       case Op::stop_gradient: return false;
+      case Op::scatter_add: return !is_nonlinear_scatter(operation);
       case Op::copy:
       case Op::negative:
       case Op::add:

@@ -185,10 +185,12 @@ class IndexedRows {
     return result.read();
   }
 
-  void add(const std::vector<std::int64_t>& rows, const std::vector<float>& values) const {
+  void scatter(const std::vector<std::int64_t>& rows, const std::vector<float>& values,
+               Combine combine = Combine::add) const {
     const Array<std::int64_t> indices(device_, rows);
     const Array<> updates(device_, values);
-    launch(*device_.compile(make_kernel({Op::scatter_add, int64, float32})), {rows.size(), 2},
+    launch(*device_.compile(make_kernel({Op::scatter_add, int64, float32, combine})),
+           {rows.size(), 2},
            {{indices.at(), {1, 0}}, {updates.at(), {1, 0}}, {matrix_.at(2), {0, 1}, 2, 4}}, 0b01);
   }
 
@@ -204,8 +206,14 @@ inline void check_gather_and_scatter(Subject& device) {
   EXPECT_EQ(matrix.gather({2, 0, -1, 2, -4}),
             (std::vector<float>{20, 21, 0, 1, 30, 31, 20, 21, 0, 1}));
   // Only in this order do the first two updates wipe out the row, and the third survive.
-  matrix.add({1, 1, -1, 1, 3}, {1e30F, -1e30F, 100, 5, 200});
+  matrix.scatter({1, 1, -1, 1, 3}, {1e30F, -1e30F, 100, 5, 200});
   EXPECT_EQ(matrix.read(), (std::vector<float>{-1, -1, 0, 1, 5, 5, 20, 21, 330, 331, -1, -1}));
+  matrix.scatter({0, 0}, {9, 7}, Combine::replace);
+  matrix.scatter({1, 1}, {2, 3}, Combine::multiply);
+  matrix.scatter({2, 2}, {20.5F, 0}, Combine::max);
+  matrix.scatter({3, 3}, {330.5F, 999}, Combine::min);
+  EXPECT_EQ(matrix.read(),
+            (std::vector<float>{-1, -1, 7, 7, 30, 30, 20.5F, 21, 330, 330.5F, -1, -1}));
 }
 
 template <class Body>
@@ -224,7 +232,7 @@ inline void check_bad_indices(Subject& device) {
   for (const std::int64_t bad : std::array<std::int64_t, 4>{4, -5, INT64_MAX, INT64_MIN}) {
     SCOPED_TRACE(detail::join("the index ", bad));
     ASSERT_TRUE(fails_for_index([&] { return matrix.gather({0, bad, 1}); }));
-    ASSERT_TRUE(fails_for_index([&] { matrix.add({0, bad}, {0, 100}); }));
+    ASSERT_TRUE(fails_for_index([&] { matrix.scatter({0, bad}, {0, 100}); }));
   }
   // The rows in range are unspecified after a failure.
   const std::vector<float> after = matrix.read();

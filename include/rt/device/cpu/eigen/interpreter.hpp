@@ -80,6 +80,7 @@ class Interpreter final : public Routine {
     std::uint16_t stream = 0;
     std::size_t place = 0;  ///< The offset of its lanes in the scratch, or among the constants.
     bool outlives_section = false;
+    Combine combine = Combine::add;
     std::uint64_t identity = 0;
     LaneFunction compute = nullptr;
     TrafficFunction move = nullptr;
@@ -104,6 +105,7 @@ class Interpreter final : public Routine {
       const bool is_small_constant = last.op == Op::constant && last.bits < 8 * step.bytes;
       step.compute = lane_function(source.op, last.dtype, source.dtype, is_small_constant);
     } else {
+      step.combine = source.combine();
       step.move = traffic_function(source, streams_[source.parameter].dtype,
                                    source.args[0] < section.begin);
     }
@@ -195,7 +197,8 @@ class Interpreter final : public Routine {
                     block.scratch + step.place,
                     nullptr,
                     nullptr,
-                    nullptr};
+                    nullptr,
+                    step.combine};
     if (step.op == Op::store || step.op == Op::scatter_add) {
       traffic.lanes =
           const_cast<std::byte*>(lanes_of(step.args[1], block));  // NOLINT(*-const-cast): only read

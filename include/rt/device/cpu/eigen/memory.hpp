@@ -21,6 +21,7 @@ struct Traffic {
   const void* indices;
   const Access* access;
   Fault* fault;
+  Combine combine;
 
   [[nodiscard]] std::byte* element(std::size_t i) const {
     return detail::advance(memory, static_cast<std::int64_t>(i) * step);
@@ -93,10 +94,20 @@ void gather_run(const Traffic& run) {
 }
 
 template <class T>
-void scatter_add(const Traffic& run) {
+[[gnu::always_inline]] inline T combined(Combine combine, T old, T update) {
+  if (combine == Combine::add) [[likely]]
+    return old + update;
+  if (combine == Combine::multiply) return old * update;
+  if (combine == Combine::replace || update != update) return update;
+  return (combine == Combine::max ? update > old : update < old) ? update : old;
+}
+
+template <class T>
+void scatter(const Traffic& run) {
   for (std::size_t i = 0; i < run.count; ++i) {
     std::byte* target = run.indexed(i, sizeof(T));
-    if (target != nullptr) set_lane<T>(target, 0, lane<T>(target, 0) + lane<T>(run.lanes, i));
+    if (target == nullptr) continue;
+    set_lane(target, 0, combined(run.combine, lane<T>(target, 0), lane<T>(run.lanes, i)));
   }
 }
 
@@ -120,8 +131,12 @@ inline TrafficFunction traffic_function(const Instruction& step, DType stored, b
   const bool is_wide = lane_bytes(step.dtype) == 8;
   if (step.op == Op::iota) return is_wide ? iota<uint64_t> : iota<uint32_t>;
   if (step.op == Op::scatter_add) {
-    if (is_floating(stored)) return is_wide ? scatter_add<double> : scatter_add<float>;
-    return is_wide ? scatter_add<uint64_t> : scatter_add<uint32_t>;
+    if (is_floating(stored)) return is_wide ? scatter<double> : scatter<float>;
+    // Only comparisons need the sign. Sums and products wrap without it.
+    const bool compares = step.combine() == Combine::max || step.combine() == Combine::min;
+    if (compares && is_signed_integer(stored))
+      return is_wide ? scatter<std::int64_t> : scatter<std::int32_t>;
+    return is_wide ? scatter<uint64_t> : scatter<uint32_t>;
   }
   switch (stored) {
     case int8: return traffic_function<std::int8_t, std::int32_t>(step.op, has_one_index);
