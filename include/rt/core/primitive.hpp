@@ -254,6 +254,9 @@ struct Composite {
   void (*infer)(const Operation&, std::span<const Spec> inputs, std::span<Spec> outputs) = nullptr;
   /// A device that has one of these runs it, and any other the decomposition.
   std::span<const CustomKernel> kernels{};
+  /// Whether the same operation works on a whole batch, given as one more first axis of each input
+  /// and output. If so, `vmap` keeps the op, with its kernels and its rule.
+  bool is_batchable = false;
 };
 
 namespace detail {

@@ -10,6 +10,7 @@
 
 #include <rt/core/box.hpp>
 #include <rt/exec/executable.hpp>
+#include <rt/graph/graph_context.hpp>
 #include <rt/graph/print.hpp>
 #include <rt/graph/replay.hpp>
 #include <rt/graph/simplify.hpp>
@@ -29,7 +30,9 @@ class DeviceBody final : public CompiledBody {
       outputs.push_back(i);
       kept.push_back(function.graph.outputs[i]);
     }
-    PureGraph pure = Simplifier::run(function.graph, kept, function.variables.size(), true);
+    Graph graph = function.graph;
+    if (site.is_real_time) prefer_decompositions(graph);
+    PureGraph pure = Simplifier::run(graph, kept, function.variables.size(), true);
     parameters = std::move(pure.parameters);
     assigned = std::move(pure.assigned);
     List<Strides> strides;
@@ -97,10 +100,21 @@ class DeviceBody final : public CompiledBody {
   }
 
  private:
+  // NOLINTNEXTLINE(*-no-recursion): only as deep as composites nest
+  [[gnu::cold]] void prefer_decompositions(Graph& graph) const {
+    for (Node& node : graph.nodes) {
+      if (node.op() != Op::composite || node.operation.composite->decompose == nullptr) continue;
+      Graph body = GraphContext::decompose(engine_.owner, graph, node);
+      prefer_decompositions(body);
+      node.body = shared(new const Graph(std::move(body)));
+    }
+  }
+
   void make_real_time(Node& node) const {
     if (node.op() == Op::composite) {
       fail(Code::unimplemented, "prepare: the op ", node.operation.name(),
-           " runs a kernel of its own, which rt cannot keep from allocating or locking");
+           " has only kernels of its own, which rt cannot keep from allocating or locking; give it "
+           "a decomposition");
     }
     if (node.op() == Op::transfer) node.operation = {.op = Op::identity, .device = &device_};
     if (node.device() != nullptr) node.operation.device = &device_;

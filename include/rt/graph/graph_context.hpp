@@ -114,6 +114,23 @@ class GraphContext final : public AbstractContext {
     return std::move(body.graph);
   }
 
+  /// The decomposition of a node of `graph`, even one that was traced to run its own kernel.
+  [[gnu::cold]] static Graph decompose(Runtime& owner, const Graph& graph, const Node& node) {
+    if (node.body) return *node.body;
+    TensorList inputs;
+    for (const NodeId id : node.inputs)
+      inputs.push_back(owner.placeholder(graph[id].spec, node.device(), {}));
+    Graph body = decompose(owner, node.operation, borrowed(inputs), *node.device());
+    const NodeId* output = body.outputs.begin();
+    for (const Spec& inferred : inferred_specs(node.operation, borrowed(inputs))) {
+      const Spec& given = body[*output++].spec;
+      if (given == inferred) continue;
+      fail(Code::invalid_argument, node.operation.name(), ": its decomposition gives ", given,
+           ", and its kernels ", inferred);
+    }
+    return body;
+  }
+
   void execute(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) override {
     check_arity(operation, inputs.size(), outputs.size());
     Node node{operation, {}};

@@ -93,17 +93,9 @@ class GraphWriter {
     record.label = composite.name;
     record.has_gradient_rule = composite.gradient != nullptr;
     if (composite.decompose == nullptr) return;
-    const Graph body = node.body ? *node.body : decompose(node);
+    // An op that ran its own kernel here may have none where it is loaded.
+    const Graph body = GraphContext::decompose(runtime_, graph_, node);
     bodies.push_back(GraphWriter(runtime_, body, *node.device(), depth_ + 1).write(body.outputs));
-  }
-
-  /// For an op that ran its own kernel here, and may have none where it is loaded.
-  [[nodiscard]] Graph decompose(const Node& node) const {
-    TensorList inputs;
-    for (const NodeId id : node.inputs) {
-      inputs.push_back(runtime_.placeholder(graph_[id].spec, node.device(), {}));
-    }
-    return GraphContext::decompose(runtime_, node.operation, borrowed(inputs), *node.device());
   }
 
   void describe_control(NodeId id, OpRecord& record, std::vector<std::string>& bodies) {

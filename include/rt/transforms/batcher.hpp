@@ -114,7 +114,7 @@ class Batcher final : public Replayer {
     if (node.control) {
       results = control(node, inputs, needed, body_splits ? Draws::separate : Draws::shared);
     } else if (node.op() == Op::composite) {
-      results = composite(node, inputs);
+      results = composite(graph, node, inputs);
     } else {
       results.add(
           batch_primitive(node.operation, node.spec, inputs.values, inputs.is_batched, size_),
@@ -153,10 +153,16 @@ class Batcher final : public Replayer {
     };
   }
 
-  [[nodiscard]] Batch composite(const Node& node, const Batch& inputs) const {
+  [[nodiscard]] Batch composite(const Graph& graph, const Node& node, const Batch& inputs) const {
     const Operation operation = node.operation;
-    if (!node.body) return Batch::of(row_by_row(node, inputs));
-    if (operation.composite->gradient == nullptr) return issue(setting_, *node.body, inputs, {});
+    if (operation.composite->is_batchable) {
+      TensorList results(operation.composite->outputs);
+      runtime().current().execute(operation, borrowed(inputs.whole(size_)), results);
+      return Batch::of(results);
+    }
+    if (operation.composite->decompose == nullptr) return Batch::of(row_by_row(node, inputs));
+    const Graph body = GraphContext::decompose(runtime(), graph, node);
+    if (operation.composite->gradient == nullptr) return issue(setting_, body, inputs, {});
     // These stay themselves, so that a saved function keeps their rules.
     const auto is = [&](Builtin op) { return operation.composite == &runtime().composite(op); };
     const bool has_axis = is(Builtin::softmax) || is(Builtin::log_softmax);
@@ -174,10 +180,10 @@ class Batcher final : public Replayer {
     TensorList arguments = inputs.whole(size_);
     for (Tensor& argument : arguments) argument = moved(argument, *node.device());
     return Batch::of(CustomGradient::apply(
-        mapped(rule), issue(setting_, *node.body, stopped, {}).whole(size_), arguments));
+        mapped(rule), issue(setting_, body, stopped, {}).whole(size_), arguments));
   }
 
-  /// An op with a kernel of its own runs once for each element.
+  /// An op that has only kernels of its own runs once for each element.
   [[nodiscard]] TensorList row_by_row(const Node& node, const Batch& inputs) const {
     if (size_ == 0)
       fail(Code::unimplemented, "vmap: ", node.operation.name(), " cannot map an empty batch");
