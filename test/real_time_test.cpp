@@ -244,10 +244,18 @@ TEST_F(RealTime, PrepareNamesTheOpInTheWay) {
   EXPECT_TRUE(fails(Code::unimplemented, {"prepare", "compress"}, [&] {
     return jit([](const Tensor& a) { return compress(a, a > 0); }).prepare(x);
   }));
+  static constexpr std::array never_run{CustomKernel{"CPU", [](const KernelCall&) { FAIL(); }}};
+  static constexpr Composite only_kernels{.name = "only_kernels",
+                                          .infer = [](const Operation&, std::span<const Spec> in,
+                                                      std::span<Spec> out) { out[0] = in[0]; },
+                                          .kernels = never_run};
   const auto in_a_loop = [](const Tensor& a) {
-    return scan([](const Tensor& y) { return y + nonzero(y, 1)[0]; }, a, 2);
+    const auto step = [](const Tensor& y) {
+      return apply_op({.op = Op::composite, .composite = &only_kernels}, y);
+    };
+    return scan(step, a, 2);
   };
-  EXPECT_TRUE(fails(Code::unimplemented, {"prepare", "nonzero"},
+  EXPECT_TRUE(fails(Code::unimplemented, {"prepare", "only_kernels"},
                     [&] { return jit(in_a_loop).prepare(x); }));
 }
 

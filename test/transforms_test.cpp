@@ -360,7 +360,10 @@ TEST_F(Transforms, VmapDoesNotRepeatWhatTheBatchShares) {
 
 TEST_F(Transforms, VmapOfACustomKernelTakesNoDraw) {
   const auto f = [&](const Tensor& x) {
-    return sum(vmap([](const Tensor& a) { return nonzero(a, 1)[0]; })(x)) + ctx.uniform({});
+    const auto doubled = [](const Tensor& a) {
+      return apply_op({.op = Op::composite, .composite = &double_op}, astype(a, float64));
+    };
+    return sum(vmap(doubled)(x)) + ctx.uniform({});
   };
   ctx.seed(1);
   const Tensor eager = f(ctx.ones({2, 2}));

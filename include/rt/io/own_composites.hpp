@@ -15,24 +15,6 @@
 /// rt's own composites in a saved function: their names, and what they may be given.
 namespace rt::detail::saved {
 
-/// `places_op` for a context with no CPU: a running count gives each element its slot.
-inline void scatter_places(const Operation& operation, Inputs inputs, std::span<Tensor> places) {
-  const Tensor& mask = *inputs[0];
-  AbstractContext& context = mask.context();
-  const std::int64_t length = mask.size();
-  const std::int64_t size = operation.ints[0];
-  Tensor counts = astype(mask, int64);
-  for (std::int64_t shift = 1; shift < length; shift *= 2) {
-    counts =
-        counts + update_slice(zeros_like(counts), slice(counts, 0, 0, length - shift), 0, shift);
-  }
-  const Tensor slots = where(mask & (counts <= size), counts - 1, size);
-  const Tensor all =
-      scatter_add(context.zeros({size + 1}, int64), slots, context.arange(length), 0);
-  places[0] = slice(all, 0, 0, size);
-}
-inline constexpr Composite portable_places_op{"nonzero", scatter_places};
-
 /// A decomposition trusts the function that issues its op, so `accepts` checks what that would.
 struct OwnComposite {
   std::string_view name;
@@ -47,9 +29,7 @@ template <Builtin Which>
 const Composite& built_in(const Runtime& runtime) {
   return runtime.composite(Which);
 }
-inline const Composite& places(const Runtime& runtime) {
-  return runtime.devices()[0]->cpu() != nullptr ? places_op() : portable_places_op;
-}
+inline const Composite& places(const Runtime& /*runtime*/) { return places_op(); }
 inline const Composite& read_of(const Runtime& /*runtime*/) { return read_of_op; }
 
 inline bool anything(const Operation& /*op*/, Tensors /*x*/) { return true; }

@@ -7,12 +7,23 @@
 #include <vector>
 
 #include <rt/ops/indexing.hpp>
+#include <rt/ops/log_steps.hpp>
 #include <rt/ops/reduction.hpp>
 
 /// Ops whose shapes depend on data. Unless they are given a size they wait for their input, and
 /// under `jit` each new size traces the rest of the function again.
 namespace rt {
 namespace detail {
+
+/// Place `i` is the number of elements at which the running count is still at most `i`.
+inline void search_places(const Operation& operation, Inputs mask, std::span<Tensor> places) {
+  const std::int64_t length = mask[0]->size();
+  const DType dtype = index_dtype(length + operation.ints[0]);
+  const Tensor counts = running_totals(Op::add, astype(*mask[0], dtype), 0);
+  const Tensor found =
+      count_preceding(counts, counts.context().arange(operation.ints[0], dtype), less_equal);
+  places[0] = where(found == length, 0, found);
+}
 
 /// [size] The places where a bool vector holds, cut off or filled up with zeros.
 inline const Composite& places_op() {
@@ -29,22 +40,23 @@ inline const Composite& places_op() {
                    }}};
   static constexpr Composite op{
       .name = "nonzero",
+      .decompose = search_places,
       .infer = [](const Operation& operation, std::span<const Spec>,
                   std::span<Spec> results) { results[0] = {int64, operation.ints}; },
       .kernels = kernels};
   return op;
 }
 
-/// The row-major places of the elements of `x` that are not zero. The CPU finds them.
+/// The row-major places of the elements of `x` that are not zero.
 inline Tensor nonzero_places(std::string_view op, const Tensor& x,
                              std::optional<std::int64_t> size) {
   const Tensor mask = reshape(x.dtype() == bool_ ? x : x != 0, {x.size()});
   const std::int64_t count =
       size ? *size : x.state().runtime->size_from(op, sum(astype(mask, int64)));
-  const AbstractDevice& cpu = x.context().device("CPU");
-  return apply_op({.op = Op::composite, .composite = &places_op(), .device = &cpu, .ints = {count}},
-                  mask.to(cpu))
-      .to(mask.device());
+  check_shape(op, {count});
+  return apply_op(
+      {.op = Op::composite, .composite = &places_op(), .device = &mask.device(), .ints = {count}},
+      mask);
 }
 
 }  // namespace detail
