@@ -10,6 +10,9 @@
 #include <rt/api.hpp>
 #include <rt/control/closure.hpp>
 #include <rt/io/printable.hpp>
+#include <rt/ops/cumulative.hpp>
+#include <rt/ops/key_sort.hpp>
+#include <rt/ops/searching.hpp>
 #include <rt/transforms/custom_gradient.hpp>
 
 /// rt's own composites in a saved function: their names, and what they may be given.
@@ -29,7 +32,10 @@ template <Builtin Which>
 const Composite& built_in(const Runtime& runtime) {
   return runtime.composite(Which);
 }
-inline const Composite& places(const Runtime& /*runtime*/) { return places_op(); }
+template <const Composite& (*Get)()>
+const Composite& with_kernel(const Runtime& /*runtime*/) {
+  return Get();
+}
 inline const Composite& read_of(const Runtime& /*runtime*/) { return read_of_op; }
 
 inline bool anything(const Operation& /*op*/, Tensors /*x*/) { return true; }
@@ -52,20 +58,36 @@ inline bool a_mask(const Operation& op, Tensors x) {
   check_shape(op.name(), op.ints);
   return op.ints.rank() == 1 && x[0].dtype() == bool_ && x[0].rank() == 1;
 }
+inline bool keys_and_a_count(const Operation& op, Tensors x) {
+  return (x[0].dtype() == uint32 || x[0].dtype() == uint64) && x[0].rank() > 0 &&
+         op.ints.rank() == 1 && op.ints[0] >= 0 && op.ints[0] <= x[0].size(-1);
+}
+inline bool totals_and_an_axis(const Operation& op, Tensors x) {
+  return (x[0].dtype() == float32 || size_of(x[0].dtype()) == 8) && op.ints.rank() == 1 &&
+         op.ints[0] < 0 && op.ints[0] >= -x[0].rank();
+}
+inline bool a_vector_and_a_side(const Operation& op, Tensors x) {
+  return x[0].rank() == 1 && x[0].dtype() == x[1].dtype() && size_of(x[0].dtype()) >= 4 &&
+         (op.ints == Dims{0} || op.ints == Dims{1});
+}
 inline bool one_spec(const Operation& /*op*/, Tensors x) { return x[0].spec() == x[1].spec(); }
 
 /// Files hold these names, so they never change.
 [[gnu::visibility("hidden")]] inline constexpr auto composites = std::to_array<OwnComposite>({
     {"argmax", built_in<Builtin::argmax>, 1, an_axis},
     {"argmin", built_in<Builtin::argmin>, 1, an_axis},
+    {"cumulative_prod", with_kernel<cumulative_op<Op::multiply>>, 1, totals_and_an_axis},
+    {"cumulative_sum", with_kernel<cumulative_op<Op::add>>, 1, totals_and_an_axis},
     {"log_softmax", built_in<Builtin::log_softmax>, 1, floats_and_an_axis},
     {"matmul_by_sum", built_in<Builtin::matmul>, 2, matrices},
-    {"nonzero", places, 1, a_mask},
+    {"nonzero", with_kernel<places_op>, 1, a_mask},
     {"normal", built_in<Builtin::normal>, 1, a_key},
     {"read_of", read_of, 2, one_spec},
     {"relu", built_in<Builtin::relu>, 1, anything},
+    {"searchsorted", with_kernel<bisect_op>, 2, a_vector_and_a_side},
     {"sigmoid", built_in<Builtin::sigmoid>, 1, floats},
     {"softmax", built_in<Builtin::softmax>, 1, floats_and_an_axis},
+    {"sort_keys", with_kernel<sort_keys_op>, 1, keys_and_a_count},
     {"uniform", built_in<Builtin::uniform>, 1, a_key},
 });
 
