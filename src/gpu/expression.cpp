@@ -48,8 +48,9 @@ std::string scalar_expression(Op op, DType result, const std::array<std::string,
     case Op::tanh:
     case Op::sin:
     case Op::cos:
-    case Op::pow:
+    case Op::fmod:
     case Op::fma: return math(primitive(op).name);
+    case Op::pow: return is_floating(result) ? math("pow") : call("integer_power", op, args);
     case Op::maximum:
     case Op::minimum:
     case Op::shift_left:

@@ -64,6 +64,19 @@ T floor_divide(T a, T b) {
 }
 
 template <class T>
+T integer_power(T base, T exponent) {
+  if constexpr (is_signed<T>()) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+  }
+  uint64 product = 1;
+  uint64 factor = uint64(base);
+  for (uint64 bits = uint64(exponent); bits != 0; bits >>= 1, factor *= factor) {
+    if (bits & 1) product *= factor;
+  }
+  return T(product);
+}
+
+template <class T>
 T shift_left(T a, T count) { return uint64(count) < 8 * sizeof a ? T(uint64(a) << count) : T(0); }
 
 template <class T>

@@ -148,6 +148,7 @@ inline Tensor primitive_gradient(const Backward& op, std::size_t input) {
     case Op::subtract: return is_first ? g : -g;
     case Op::multiply: return g * other;
     case Op::divide: return is_first ? g / other : -(g / x * y);
+    case Op::fmod: return is_first ? g : -(g * trunc(other / x));
     case Op::pow: return pow_gradient(op, input);
     case Op::maximum: return winner_gradient(x > other, op);
     case Op::minimum: return winner_gradient(x < other, op);

@@ -38,8 +38,9 @@ enum class Op : std::uint8_t {
   add,
   subtract,
   multiply,
-  divide,  ///< Integers round down, and give 0 for a divisor of 0.
-  pow,
+  divide,   ///< Integers round down, and give 0 for a divisor of 0.
+  fmod,     ///< The exact remainder, with the sign of the dividend.
+  pow,      ///< Integers wrap. Their negative powers are 0, unless the base is 1 or -1.
   maximum,  ///< NaN if either is.
   minimum,
   bitwise_and,
@@ -132,7 +133,8 @@ namespace detail {
     {Op::subtract, "subtract", Family::scalar, 2, Domain::numeric},
     {Op::multiply, "multiply", Family::scalar, 2, Domain::numeric},
     {Op::divide, "divide", Family::scalar, 2, Domain::numeric},
-    {Op::pow, "pow", Family::scalar, 2, Domain::floating},
+    {Op::fmod, "fmod", Family::scalar, 2, Domain::floating},
+    {Op::pow, "pow", Family::scalar, 2, Domain::numeric},
     {Op::maximum, "maximum", Family::scalar, 2, Domain::numeric},
     {Op::minimum, "minimum", Family::scalar, 2, Domain::numeric},
     {Op::bitwise_and, "bitwise_and", Family::scalar, 2, Domain::bitwise},
@@ -257,6 +259,9 @@ struct Composite {
   /// Whether the same operation works on a whole batch, given as one more first axis of each input
   /// and output. If so, `vmap` keeps the op, with its kernels and its rule.
   bool is_batchable = false;
+  /// Whether it has one output, each element of which depends only on the same element of the
+  /// inputs, which broadcast. `vmap` then applies the op itself to a batch, so it keeps its rule.
+  bool is_elementwise = false;
 };
 
 namespace detail {

@@ -146,8 +146,11 @@ inline Tensor log_softmax_gradient(const Backward& op, std::size_t /*input*/) {
     {"log_softmax", compute_log_softmax, log_softmax_gradient},
     {"matmul", multiply_and_sum},
     {"normal", draw_normal},
-    {"relu", compute_relu, relu_gradient},
-    {"sigmoid", compute_sigmoid, sigmoid_gradient},
+    {.name = "relu", .decompose = compute_relu, .gradient = relu_gradient, .is_elementwise = true},
+    {.name = "sigmoid",
+     .decompose = compute_sigmoid,
+     .gradient = sigmoid_gradient,
+     .is_elementwise = true},
     {"softmax", compute_softmax, softmax_gradient},
     {"uniform", draw_uniform},
 });

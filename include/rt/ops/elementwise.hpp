@@ -46,7 +46,7 @@ inline Tensor divide(const Operand& a, const Operand& b) {
 inline Tensor floor_divide(const Operand& a, const Operand& b) {
   return floor(detail::binary(Op::divide, a, b));
 }
-/// At least one operand must be floating.
+/// Integers wrap. Their negative powers are 0, unless the base is 1 or -1.
 inline Tensor pow(const Operand& base, const Operand& exponent) {
   return detail::binary(Op::pow, base, exponent);
 }
@@ -61,8 +61,12 @@ inline Tensor minimum(const Operand& a, const Operand& b) {
 
 inline Tensor square(const Tensor& x) { return multiply(x, x); }
 inline Tensor rsqrt(const Tensor& x) { return divide(1, sqrt(x)); }
+/// The result has the dtype of `x`, unless a bound is of a higher kind.
 inline Tensor clip(const Tensor& x, const Operand& low, const Operand& high) {
-  return minimum(maximum(x, low), high);
+  const Tensor y = minimum(maximum(x, low), high);
+  const bool keeps_kind =
+      is_floating(x.dtype()) || (is_integer(x.dtype()) && is_integer(y.dtype()));
+  return keeps_kind ? astype(y, x.dtype()) : y;
 }
 
 inline Tensor equal(const Operand& a, const Operand& b) { return detail::binary(Op::equal, a, b); }

@@ -164,11 +164,17 @@ class Batcher final : public Replayer {
     const Graph body = GraphContext::decompose(runtime(), graph, node);
     if (operation.composite->gradient == nullptr) return issue(setting_, body, inputs, {});
     // These stay themselves, so that a saved function keeps their rules.
+    if (operation.composite->is_elementwise) {
+      TensorList all = inputs.values;
+      for (std::size_t i = 0; i < all.size(); ++i) {
+        if (inputs.is_batched[i]) all[i] = aligned(all[i], node.spec.shape.rank());
+      }
+      return Batch::of(tensors_of(detail::apply(runtime(), operation, borrowed(all))));
+    }
     const auto is = [&](Builtin op) { return operation.composite == &runtime().composite(op); };
-    const bool has_axis = is(Builtin::softmax) || is(Builtin::log_softmax);
-    if (has_axis || is(Builtin::relu) || is(Builtin::sigmoid)) {
+    if (is(Builtin::softmax) || is(Builtin::log_softmax)) {
       Operation batched = operation;
-      if (has_axis) ++batched.ints[0];
+      ++batched.ints[0];
       return Batch::of(tensors_of(apply_op(batched, inputs.values[0])));
     }
     const Batch stopped{without_gradients(inputs.values), inputs.is_batched};

@@ -101,6 +101,7 @@ LaneFunction float_function(Op op) {
     case Op::round: return each_lane<[](T a, T, T) { return std::rint(a); }, 1, T>;
     case Op::trunc: return each_lane<[](T a, T, T) { return std::trunc(a); }, 1, T>;
     case Op::sqrt: return each_lane<[](T a, T, T) { return std::sqrt(a); }, 1, T>;
+    case Op::fmod: return each_lane<[](T a, T b, T) { return std::fmod(a, b); }, 1, T>;
     case Op::pow: return each_lane<[](T a, T b, T) { return std::pow(a, b); }, 1, T>;
     // In float32 these have been expanded.
     case Op::exp: return each_lane<[](T a, T, T) { return std::exp(a); }, 1, T>;
@@ -144,6 +145,20 @@ T floor_divide(T a, T b, T /*unused*/) {
   }
 }
 
+template <std::integral T>
+T power(T base, T exponent, T /*unused*/) {
+  using Unsigned = std::make_unsigned_t<T>;
+  if constexpr (std::is_signed_v<T>) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+  }
+  Unsigned product = 1;
+  auto factor = static_cast<Unsigned>(base);
+  for (auto bits = static_cast<Unsigned>(exponent); bits != 0; bits >>= 1, factor *= factor) {
+    if ((bits & 1) != 0) product *= factor;
+  }
+  return static_cast<T>(product);
+}
+
 template <std::integral T, bool Left>
 T shift(T a, std::make_unsigned_t<T> count, std::make_unsigned_t<T> /*unused*/) {
   constexpr unsigned width = 8 * sizeof(T);
@@ -171,6 +186,7 @@ LaneFunction integer_function(Op op, bool is_even_shift) {
   using Unsigned = std::make_unsigned_t<T>;
   switch (op) {
     case Op::divide: return each_lane<floor_divide<T>, 1, T>;
+    case Op::pow: return each_lane<power<T>, 1, T>;
     case Op::shift_left:
       return is_even_shift ? shift_evenly<Unsigned, true>
                            : each_lane<shift<Unsigned, true>, 1, Unsigned>;

@@ -24,6 +24,7 @@ constexpr bool is_supported(const Instruction& step, DType from) {
     case Op::tanh:
     case Op::sin:
     case Op::cos:
+    case Op::fmod:
     case Op::pow:
     case Op::gather:
     case Op::scatter_add: return false;
