@@ -12,6 +12,7 @@
 #include <rt/control/while_loop.hpp>
 #include <rt/io/container.hpp>
 #include <rt/io/own_composites.hpp>
+#include <rt/io/own_formulas.hpp>
 #include <rt/io/records.hpp>
 
 namespace rt::detail::saved {
@@ -87,6 +88,11 @@ class GraphWriter {
     for (const OwnComposite& own : own::composites) {
       if (&own.get(runtime_) != &composite) continue;
       record.name = own.name;
+      return;
+    }
+    for (const math::Formula* formula : math::saved_formulas) {
+      if (&formula->op != &composite) continue;
+      record.name = composite.name;
       return;
     }
     record.name = "user_op";

@@ -12,6 +12,7 @@
 #include <rt/by_name/registry.hpp>
 #include <rt/control/entry_points.hpp>
 #include <rt/io/own_composites.hpp>
+#include <rt/io/own_formulas.hpp>
 #include <rt/io/records.hpp>
 
 namespace rt::detail::saved {
@@ -110,6 +111,13 @@ class GraphReader {
       operation.composite = &own.get(runtime_);
       require(inputs.size() == own.inputs && own.accepts(operation, inputs), op,
               "other inputs or attributes");
+      return execute(operation, std::move(inputs));
+    }
+    for (const math::Formula* formula : math::saved_formulas) {
+      if (formula->op.name != name) continue;
+      operation.op = Op::composite;
+      operation.composite = &formula->op;
+      require(formula->accepts(inputs), op, "other inputs");
       return execute(operation, std::move(inputs));
     }
     if (name.empty()) fail(Code::invalid_argument, "an op has no name");
