@@ -9,6 +9,7 @@
 
 #include <rt/api.hpp>
 #include <rt/control/closure.hpp>
+#include <rt/io/own_network_composites.hpp>
 #include <rt/io/printable.hpp>
 #include <rt/ops/cumulative.hpp>
 #include <rt/ops/key_sort.hpp>
@@ -78,16 +79,20 @@ inline bool one_spec(const Operation& /*op*/, Tensors x) { return x[0].spec() ==
     {"argmin", built_in<Builtin::argmin>, 1, an_axis},
     {"cumulative_prod", with_kernel<cumulative_op<Op::multiply>>, 1, totals_and_an_axis},
     {"cumulative_sum", with_kernel<cumulative_op<Op::add>>, 1, totals_and_an_axis},
+    {"dropout", dropout, 4, a_key_and_a_rate},
     {"log_softmax", built_in<Builtin::log_softmax>, 1, floats_and_an_axis},
+    {"masked_softmax", masked_softmax, 3, scores_and_a_mask},
     {"matmul_by_sum", built_in<Builtin::matmul>, 2, matrices},
     {"nonzero", with_kernel<places_op>, 1, a_mask},
     {"normal", built_in<Builtin::normal>, 1, a_key},
     {"read_of", read_of, 2, one_spec},
     {"relu", built_in<Builtin::relu>, 1, anything},
+    {"rms_norm", rms_norm, 4, axes_and_a_scale},
     {"searchsorted", with_kernel<bisect_op>, 2, a_vector_and_a_side},
     {"sigmoid", built_in<Builtin::sigmoid>, 1, floats},
     {"softmax", built_in<Builtin::softmax>, 1, floats_and_an_axis},
     {"sort_keys", with_kernel<sort_keys_op>, 1, keys_and_a_count},
+    {"standardize", standardize, 4, axes_and_a_scale},
     {"uniform", built_in<Builtin::uniform>, 1, a_key},
 });
 
