@@ -9,6 +9,7 @@
 #include <gtest/gtest.h>
 
 #include <rt/by_name.hpp>
+#include <rt/ops/spatial.hpp>
 #include <rt/real_time.hpp>
 #include <rt/saved_function.hpp>
 #include <rt/transforms.hpp>
@@ -74,6 +75,16 @@ TEST(RoundTrip, PrimitivesAndBuiltinComposites) {
     const Tensor mixed = softmax(matmul(m, w)) + log_softmax(m, 0) * sigmoid(m) + relu(m) + whole;
     const Tensor picked = take(x, reshape(argmax(x) - argmin(x), {1}));
     return concat({reshape(mixed, {4}), picked, flip(x, 0) * ctx.arange(4, float32)});
+  });
+}
+
+TEST(RoundTrip, ConvolutionsAndPoolsWithTheirGradients) {
+  expect_round_trips([](const Tensor& x) {
+    const Tensor image = reshape(x, {1, 2, 2});
+    const Tensor weight = reshape(x, {2, 1, 2});
+    const Tensor wide = conv_transpose(image, weight, {.stride = {2}, .padding = {-1}});
+    const Tensor pooled = avg_pool(max_pool(wide, {2}, {.stride = {1}}), {2}, {.ceil_mode = true});
+    return conv(resize(pooled, {1, 1, 5}), weight, {.stride = {2}});
   });
 }
 

@@ -11,8 +11,10 @@
 #include <rt/control/closure.hpp>
 #include <rt/io/own_network_composites.hpp>
 #include <rt/io/printable.hpp>
+#include <rt/ops/convolution_parts.hpp>
 #include <rt/ops/cumulative.hpp>
 #include <rt/ops/key_sort.hpp>
+#include <rt/ops/pooling.hpp>
 #include <rt/ops/searching.hpp>
 #include <rt/transforms/custom_gradient.hpp>
 
@@ -33,11 +35,12 @@ template <Builtin Which>
 const Composite& built_in(const Runtime& runtime) {
   return runtime.composite(Which);
 }
+
+inline const Composite& read_of(const Runtime& /*runtime*/) { return read_of_op; }
 template <const Composite& (*Get)()>
-const Composite& with_kernel(const Runtime& /*runtime*/) {
+const Composite& named_by(const Runtime& /*runtime*/) {
   return Get();
 }
-inline const Composite& read_of(const Runtime& /*runtime*/) { return read_of_op; }
 
 inline bool anything(const Operation& /*op*/, Tensors /*x*/) { return true; }
 inline bool floats(const Operation& /*op*/, Tensors x) { return is_floating(x[0].dtype()); }
@@ -72,27 +75,42 @@ inline bool a_vector_and_a_side(const Operation& op, Tensors x) {
          (op.ints == Dims{0} || op.ints == Dims{1});
 }
 inline bool one_spec(const Operation& /*op*/, Tensors x) { return x[0].spec() == x[1].spec(); }
+inline bool a_sweep(const Operation& op, Tensors x) {
+  return x[0].dtype() != bool_ && Sweep::unpacked(op.ints).is_fitted_to(x[0].shape());
+}
+template <bool IsTransposed>
+bool filters(const Operation& op, Tensors x) {
+  const Sweep sweep = Sweep::unpacked(op.ints);
+  return x[0].dtype() == x[1].dtype() && x[0].dtype() == widened(x[0].dtype()) &&
+         sweep.is_well_formed(x[0].rank()) && spatial_part(x[1].shape()) == sweep.window() &&
+         filters_suit(x[0].shape(), x[1].shape(), sweep.groups, IsTransposed) &&
+         sweep.is_fitted_to(IsTransposed ? sweep.image(x[0].shape()) : x[0].shape());
+}
 
 /// Files hold these names, so they never change.
 [[gnu::visibility("hidden")]] inline constexpr auto composites = std::to_array<OwnComposite>({
     {"argmax", built_in<Builtin::argmax>, 1, an_axis},
     {"argmin", built_in<Builtin::argmin>, 1, an_axis},
-    {"cumulative_prod", with_kernel<cumulative_op<Op::multiply>>, 1, totals_and_an_axis},
-    {"cumulative_sum", with_kernel<cumulative_op<Op::add>>, 1, totals_and_an_axis},
+    {"conv", named_by<conv_op>, 2, filters<false>},
+    {"conv_transpose", named_by<conv_transpose_op>, 2, filters<true>},
+    {"cumulative_prod", named_by<cumulative_op<Op::multiply>>, 1, totals_and_an_axis},
+    {"cumulative_sum", named_by<cumulative_op<Op::add>>, 1, totals_and_an_axis},
     {"dropout", dropout, 4, a_key_and_a_rate},
     {"log_softmax", built_in<Builtin::log_softmax>, 1, floats_and_an_axis},
     {"masked_softmax", masked_softmax, 3, scores_and_a_mask},
     {"matmul_by_sum", built_in<Builtin::matmul>, 2, matrices},
-    {"nonzero", with_kernel<places_op>, 1, a_mask},
+    {"max_pool", named_by<max_pool_op>, 1, a_sweep},
+    {"nonzero", named_by<places_op>, 1, a_mask},
     {"normal", built_in<Builtin::normal>, 1, a_key},
     {"read_of", read_of, 2, one_spec},
     {"relu", built_in<Builtin::relu>, 1, anything},
     {"rms_norm", rms_norm, 4, axes_and_a_scale},
-    {"searchsorted", with_kernel<bisect_op>, 2, a_vector_and_a_side},
+    {"searchsorted", named_by<bisect_op>, 2, a_vector_and_a_side},
     {"sigmoid", built_in<Builtin::sigmoid>, 1, floats},
     {"softmax", built_in<Builtin::softmax>, 1, floats_and_an_axis},
-    {"sort_keys", with_kernel<sort_keys_op>, 1, keys_and_a_count},
+    {"sort_keys", named_by<sort_keys_op>, 1, keys_and_a_count},
     {"standardize", standardize, 4, axes_and_a_scale},
+    {"sum_pool", named_by<sum_pool_op>, 1, a_sweep},
     {"uniform", built_in<Builtin::uniform>, 1, a_key},
 });
 
