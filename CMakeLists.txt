@@ -47,6 +47,15 @@ else()
   message(STATUS "No protozero or no zlib found: rt::saved_function is left out")
 endif()
 
+if(PROTOZERO_INCLUDE_DIR)
+  add_library(rt_onnx INTERFACE)
+  add_library(rt::onnx ALIAS rt_onnx)
+  target_include_directories(rt_onnx SYSTEM INTERFACE ${PROTOZERO_INCLUDE_DIR})
+  target_link_libraries(rt_onnx INTERFACE rt::rt)
+else()
+  message(STATUS "No protozero found: rt::onnx is left out")
+endif()
+
 # For the project's own targets only.
 add_library(rt_warnings INTERFACE)
 if(RT_DEVELOP)

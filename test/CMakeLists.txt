@@ -109,6 +109,7 @@ target_compile_definitions(rt_standalone PRIVATE RT_NO_XBYAK)
 add_test(NAME Standalone.RunsWithoutXbyak COMMAND rt_standalone)
 
 add_subdirectory(compile)
+add_subdirectory(onnx)
 
 # A program that does not link rt::cuda has nothing of CUDA in it. The last test is the control.
 set(check_cuda bash ${CMAKE_CURRENT_SOURCE_DIR}/check_cuda_symbols.sh)

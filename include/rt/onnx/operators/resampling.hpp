@@ -1,0 +1,199 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include <rt/onnx/operators/windows.hpp>
+
+/// Operators that read an image between its pixels.
+namespace rt::detail::onnx {
+
+inline Interpolation interpolation_of(const Call& in, Interpolation otherwise) {
+  if (!in.has("mode")) return otherwise;
+  using enum Interpolation;
+  return in.choice<Interpolation>("mode", {{"nearest", nearest},
+                                           {"linear", linear},
+                                           {"bilinear", linear},
+                                           {"cubic", cubic},
+                                           {"bicubic", cubic}});
+}
+
+/// Exporters choose scales for which this product is right in float32.
+inline std::int64_t scaled_size(std::int64_t size, double scale) {
+  const float product = static_cast<float>(scale) * static_cast<float>(size);
+  require(scale > 0 && product < 0x1p59F, "the scale ", scale, " is out of range");
+  return scale == 1 ? size : static_cast<std::int64_t>(product);
+}
+
+inline Values resize_by_scales(const Tensor& x, const Axes& axes, const Reals& scales,
+                               ResizeOptions options) {
+  Shape shape = x.shape();
+  options.scales.assign(static_cast<std::size_t>(x.rank()), 1);
+  const double* scale = scales.data();
+  for (const std::int64_t axis : axes) {
+    shape[axis] = scaled_size(shape[axis], *scale);
+    options.scales[static_cast<std::size_t>(axis)] = *scale++;
+  }
+  return {resize(x, shape, options)};
+}
+
+inline Values resize_to_sizes(Call& in, ResizeOptions options) {
+  enum class Fit : std::uint8_t { stretch, inside, outside };
+  const Fit fit = in.choice<Fit>(
+      "keep_aspect_ratio_policy",
+      {{"stretch", Fit::stretch}, {"not_larger", Fit::inside}, {"not_smaller", Fit::outside}});
+  const Tensor& x = in[0];
+  const Integers sizes = in.integers(3);
+  const Axes axes = axes_or_first(in.integers("axes"), x.shape(), sizes.size());
+  Shape shape = x.shape();
+  Reals ratios;
+  for (const std::int64_t axis : axes) {
+    shape[axis] = bounded("a size", sizes[ratios.size()], 0);
+    ratios.push_back(static_cast<double>(shape[axis]) / static_cast<double>(x.size(axis)));
+  }
+  if (fit == Fit::stretch || x.size() == 0) return {resize(x, shape, options)};
+  const double scale = fit == Fit::inside ? std::ranges::min(ratios) : std::ranges::max(ratios);
+  options.scales.assign(static_cast<std::size_t>(x.rank()), 1);
+  for (const std::int64_t axis : axes) {
+    shape[axis] = std::llround(scale * static_cast<double>(x.size(axis)));
+    options.scales[static_cast<std::size_t>(axis)] = scale;
+  }
+  return {resize(x, shape, options)};
+}
+
+inline Reals crop_of(Call& in) {
+  const auto rank = static_cast<std::size_t>(in[0].rank());
+  const Reals given = in.reals(1);
+  Reals crop(rank, 0);
+  crop.resize(2 * rank, 1);
+  std::size_t i = 0;
+  for (const std::int64_t axis :
+       axes_or_first(in.integers("axes"), in[0].shape(), given.size() / 2)) {
+    crop[static_cast<std::size_t>(axis)] = given[i];
+    crop[rank + static_cast<std::size_t>(axis)] = given[given.size() / 2 + i++];
+  }
+  return crop;
+}
+
+inline Values upsample(Call& in) {
+  const Reals scales = in.has(1) ? in.reals(1) : in.reals("scales");
+  const bool shrinks = std::ranges::any_of(scales, [](double scale) { return scale < 1; });
+  return resize_by_scales(in[0], axes_or_first({}, in[0].shape(), scales.size()), scales,
+                          {.mode = interpolation_of(in, Interpolation::nearest),
+                           .coordinates = Coordinates::asymmetric,
+                           .rounding = shrinks ? Rounding::ceil : Rounding::floor});
+}
+
+inline Values resized(Call& in) {
+  if (in.opset() < 11) return upsample(in);
+  using enum Coordinates;
+  ResizeOptions options{
+      .mode = interpolation_of(in, Interpolation::nearest),
+      .coordinates = in.choice<Coordinates>("coordinate_transformation_mode",
+                                            {{"half_pixel", half_pixel},
+                                             {"half_pixel_symmetric", half_pixel_symmetric},
+                                             {"pytorch_half_pixel", pytorch_half_pixel},
+                                             {"align_corners", align_corners},
+                                             {"asymmetric", asymmetric},
+                                             {"tf_half_pixel_for_nn", tf_half_pixel_for_nn},
+                                             {"tf_crop_and_resize", crop}}),
+      .rounding =
+          in.choice<Rounding>("nearest_mode", {{"round_prefer_floor", Rounding::prefer_floor},
+                                               {"round_prefer_ceil", Rounding::prefer_ceil},
+                                               {"floor", Rounding::floor},
+                                               {"ceil", Rounding::ceil}}),
+      .cubic_coefficient = in.real("cubic_coeff_a", -0.75),
+      .exclude_outside = in.flag("exclude_outside"),
+      .antialias = in.flag("antialias"),
+      .outside_value = in.real("extrapolation_value", 0)};
+  if (options.coordinates == crop) options.crop = crop_of(in);
+  if (in.has(3) && in[3].size() > 0) return resize_to_sizes(in, options);
+  const Reals scales = in.reals(2);
+  require(!scales.empty(), "it has neither scales nor sizes");
+  return resize_by_scales(in[0], axes_or_first(in.integers("axes"), in[0].shape(), scales.size()),
+                          scales, options);
+}
+
+inline Values sample_grid(Call& in) {
+  const auto outside = in.choice<Outside>("padding_mode", {{"zeros", Outside::zeros},
+                                                           {"border", Outside::border},
+                                                           {"reflection", Outside::reflection}});
+  return {grid_sample(in[0], in[1],
+                      {.mode = interpolation_of(in, Interpolation::linear),
+                       .outside = outside,
+                       .align_corners = in.flag("align_corners")})};
+}
+
+inline Values affine_grid(Call& in) {
+  const Shape size = in.integers(1);
+  const Shape image = size.range(2, size.rank());
+  const DType dtype = widened(in[0].dtype());
+  require_rank(in[0], 3, 3);
+  std::vector<Tensor> coordinates;
+  for (int axis = image.rank(); axis-- > 0;) {
+    const std::int64_t count = image[axis];
+    const Tensor doubled = in.context().arange(count, dtype) * 2 + (1 - count);
+    const Tensor line =
+        doubled / std::max<std::int64_t>(in.flag("align_corners") ? count - 1 : count, 1);
+    coordinates.push_back(
+        broadcast_to(reshape(line, Shape::filled(image.rank(), 1).with(axis, count)), image));
+  }
+  coordinates.push_back(in.context().ones(image, dtype));
+  const Tensor points = reshape(stack(coordinates, -1), {image.product(), image.rank() + 1});
+  Shape shape{in[0].size(0)};
+  for (const std::int64_t count : image) shape.push_back(count);
+  shape.push_back(image.rank());
+  return {astype(reshape(matmul(points, matrix_transpose(in[0])), shape), in[0].dtype())};
+}
+
+/// Samples each tap of the kernel at its moved place, and multiplies as a plain convolution does.
+inline Values convolve_deformably(Call& in) {
+  const Tensor& x = in[0];
+  const Window window = Window::over(x, in, spatial_shape(in[1]));
+  const Shape image = spatial_shape(x);
+  const Shape result = spatial_shape(in[2]);
+  const int axes = image.rank();
+  require(result.rank() == axes, "the offsets and the input differ in rank");
+  const std::int64_t taps = window.size.product();
+  const std::int64_t groups = bounded("group", in.integer("group", 1), 1);
+  const std::int64_t fields = x.size(0) * bounded("offset_group", in.integer("offset_group", 1), 1);
+  const Tensor offsets = reshape(in[2], {fields, taps, axes, result.product()});
+  const auto index_along = [&](const Shape& shape, int axis) {
+    const Tensor all = in.context().arange(shape.product());
+    return remainder(floor_divide(all, shape.range(axis + 1, axes).product()), shape[axis]);
+  };
+  std::vector<Tensor> coordinates;
+  for (int axis = axes; axis-- > 0;) {
+    const Tensor tap = expand_dims(index_along(window.size, axis) * window.dilation[axis], 1);
+    const Tensor place =
+        tap + index_along(result, axis) * window.stride[axis] - window.before[axis];
+    const Tensor moved = squeeze(slice(offsets, 2, axis, axis + 1), 2) + place;
+    coordinates.push_back((moved * 2 + 1) / image[axis] - 1);
+  }
+  const Shape grid = Shape::filled(axes + 2, 1).with(0, fields).with(1, -1).with(axes + 1, axes);
+  Tensor columns = grid_sample(reshape(x, x.shape().with(0, fields).with(1, -1)),
+                               reshape(stack(coordinates, -1), grid));
+  columns = reshape(columns, {fields, -1, taps, result.product()});
+  if (in.has(4)) columns *= reshape(in[4], {fields, 1, taps, result.product()});
+  const Tensor weights = reshape(in[1], {groups, in[1].size(0) / groups, -1});
+  const Tensor y =
+      reshape(matmul(weights, reshape(columns, {x.size(0), groups, -1, result.product()})),
+              in[2].shape().with(1, in[1].size(0)));
+  return {in.has(3) ? y + per_channel(in[3], y) : y};
+}
+
+// clang-format off
+inline constexpr auto resampling_operators = std::to_array<Operator>({
+    {"AffineGrid", affine_grid, second_is_setting},
+    {"DeformConv", convolve_deformably},
+    {"GridSample", sample_grid},
+    {"Resize", resized, {.settings = 0b1110}},
+    {"Upsample", upsample, second_is_setting, 7},
+});
+// clang-format on
+
+}  // namespace rt::detail::onnx
