@@ -9,6 +9,7 @@ add_library(rt_test_support STATIC
   support/op_runner.cpp
   support/op_table.cpp
   support/reference.cpp
+  support/rows_spatial.cpp
   support/samples.cpp)
 target_include_directories(rt_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(rt_test_support PUBLIC rt::rt GTest::gtest PRIVATE rt_warnings)
@@ -82,6 +83,7 @@ rt_add_test(rt_tests
   ops_test.cpp
   plan_test.cpp
   processors_test.cpp
+  spatial_test.cpp
   tape_test.cpp
   transforms_test.cpp
   values_test.cpp)

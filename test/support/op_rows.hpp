@@ -58,4 +58,6 @@ inline OpCase binary(const char* name, Domain domain, BinaryOp op,
   return {name, domain, binary_samples, run, expected, tolerance, where};
 }
 
+std::vector<OpCase> spatial_rows();
+
 }  // namespace rt::test::rows

@@ -211,7 +211,8 @@ std::vector<OpCase> creation_rows() {
 const std::vector<OpCase>& op_cases() {
   static const std::vector<OpCase> cases = [] {
     std::vector<OpCase> all;
-    for (const auto rows : {elementwise_rows, reduction_rows, movement_rows, creation_rows}) {
+    for (const auto rows :
+         {elementwise_rows, reduction_rows, movement_rows, creation_rows, spatial_rows}) {
       for (OpCase& op : rows()) all.push_back(std::move(op));
     }
     return all;
