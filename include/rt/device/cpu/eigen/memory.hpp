@@ -98,8 +98,8 @@ template <class T>
   if (combine == Combine::add) [[likely]]
     return old + update;
   if (combine == Combine::multiply) return old * update;
-  if (combine == Combine::replace || update != update) return update;
-  return (combine == Combine::max ? update > old : update < old) ? update : old;
+  if (combine == Combine::replace) return update;
+  return combine == Combine::max ? extreme<true>(old, update) : extreme<false>(old, update);
 }
 
 template <class T>
