@@ -11,6 +11,7 @@
 
 #include <rt/core/device.hpp>
 #include <rt/core/primitive.hpp>
+#include <rt/core/random_sequence.hpp>
 #include <rt/core/runtime.hpp>
 #include <rt/core/scalar.hpp>
 #include <rt/core/tensor.hpp>
@@ -75,7 +76,16 @@ class AbstractContext {
   Tensor normal(const Shape& shape, DType dtype = float32);
 
   /// Restarts the random sequence.
-  void seed(std::uint64_t seed) { runtime().seed(seed); }
+  void seed(std::uint64_t seed) {
+    runtime().random_sequence("seed").move_to(detail::RandomSequence::start(seed));
+  }
+  /// How far the random sequence has come. A context that is set to it makes the same draws next.
+  [[nodiscard]] std::uint64_t random_state() const {
+    return runtime().random_sequence("random_state").position();
+  }
+  void set_random_state(std::uint64_t state) {
+    runtime().random_sequence("set_random_state").move_to(state);
+  }
 
   /// The devices that are present, by priority.
   [[nodiscard]] std::span<const AbstractDevice* const> devices() const {

@@ -11,7 +11,8 @@ class RandomSequence {
  public:
   explicit RandomSequence(std::uint64_t seed) : position_(mix(seed)) {}
 
-  void restart(std::uint64_t seed) { position_ = mix(seed); }
+  [[nodiscard]] std::uint64_t position() const { return position_; }
+  void move_to(std::uint64_t position) { position_ = position; }
 
   std::uint64_t next() { return key(position_.fetch_add(gamma), 0); }
 

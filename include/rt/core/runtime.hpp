@@ -124,7 +124,8 @@ class Runtime {
   virtual void clear_caches() = 0;
   [[nodiscard]] virtual Counters counters() = 0;
   virtual Monitor& monitor() noexcept = 0;
-  virtual void seed(std::uint64_t seed) = 0;
+  /// The context's. Throws, in the name of `op`, where the thread's draws do not come from it.
+  virtual RandomSequence& random_sequence(std::string_view op) = 0;
 
   virtual Tensor upload(const void* elements, const Spec&, AllocatorAttributes) = 0;
   virtual void download(const Tensor&, void* elements) = 0;

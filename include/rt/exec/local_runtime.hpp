@@ -119,15 +119,15 @@ class LocalRuntime final : public Runtime {
     return counters;
   }
   Monitor& monitor() noexcept override { return monitor_; }
-  void seed(std::uint64_t value) override {
+  RandomSequence& random_sequence(std::string_view op) override {
     if (current_trace() != 0) {
-      fail(Code::failed_precondition, "seed: would act only while tracing; call it outside jit");
+      fail(Code::failed_precondition, op, ": would act only while tracing; call it outside jit");
     }
     if (&eager_.random() != &eager_.context_random()) {
-      fail(Code::failed_precondition,
-           "seed: a branch or a loop draws from a sequence of its own; call it outside");
+      fail(Code::failed_precondition, op,
+           ": a branch or a loop draws from a sequence of its own; call it outside");
     }
-    eager_.context_random().restart(value);
+    return eager_.context_random();
   }
 
   Tensor upload(const void* elements, const Spec& spec, AllocatorAttributes memory) override {
