@@ -4,6 +4,7 @@
 
 // IWYU pragma: begin_exports
 #include <rt/ops/attention.hpp>
+#include <rt/ops/binary_loss.hpp>
 #include <rt/ops/class_losses.hpp>
 #include <rt/ops/dropout.hpp>
 #include <rt/ops/linear.hpp>
