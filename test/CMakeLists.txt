@@ -9,6 +9,7 @@ add_library(rt_test_support STATIC
   support/op_runner.cpp
   support/op_table.cpp
   support/reference.cpp
+  support/rows_network.cpp
   support/rows_spatial.cpp
   support/samples.cpp)
 target_include_directories(rt_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -80,6 +81,8 @@ rt_add_test(rt_tests
   handles_test.cpp
   hazards_test.cpp
   jit_test.cpp
+  network_test.cpp
+  nn_test.cpp
   ops_test.cpp
   plan_test.cpp
   processors_test.cpp

@@ -9,6 +9,7 @@
 #include <gtest/gtest.h>
 
 #include <rt/by_name.hpp>
+#include <rt/ops/network.hpp>
 #include <rt/ops/spatial.hpp>
 #include <rt/real_time.hpp>
 #include <rt/saved_function.hpp>
@@ -91,6 +92,14 @@ TEST(RoundTrip, ConvolutionsAndPoolsWithTheirGradients) {
 TEST(RoundTrip, MappedActivationsWithTheirGradients) {
   const auto one = [](const Tensor& row) { return softmax(relu(row)) * log_softmax(sigmoid(row)); };
   expect_round_trips([&](const Tensor& x) { return vmap(one)(reshape(x, {2, 2})); });
+}
+
+TEST(RoundTrip, NetworkOpsWithTheirGradients) {
+  expect_round_trips([](const Tensor& x) {
+    const Tensor rows = reshape(layer_norm(x, x, {}) + rms_norm(x, {}, 1e-6), {2, 2});
+    const Tensor mixed = attention(rows, rows, rows, {.is_causal = true, .dropout = 0.25});
+    return reshape(mixed, {4}) + mse_loss(x, square(x));
+  });
 }
 
 TEST(RoundTrip, RandomDrawsFollowTheSeedOfTheLoadingContext) {
