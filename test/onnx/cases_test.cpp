@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <fnmatch.h>
+
 #include "onnx/load.hpp"
 #include "support/checks.hpp"
 
@@ -33,6 +35,14 @@ Tensor stored_tensor(AbstractContext& ctx, const Path& set, const char* kind, st
                      DType dtype) {
   const Tensor x = load_tensor(ctx, set / detail::join(kind, '_', index, ".pb"));
   return dtype == bfloat16 && x.dtype() == uint16 ? bitcast(x, bfloat16) : x;
+}
+
+/// Four cases store one element for an input whose dtype alone matters.
+Tensor as_declared(const Tensor& x, const onnx::Port& port) {
+  Shape shape;
+  for (const auto& axis : port.shape.value_or(std::vector<onnx::Dimension>()))
+    shape.push_back(axis.size.value_or(1));
+  return broadcast_to(x, shape);
 }
 
 struct Bound {
@@ -69,7 +79,8 @@ std::string first_difference(AbstractContext& ctx, const Path& folder, const Bou
   for (const Path& set : sets) {
     onnx::Tensors inputs;
     for (const onnx::Port& port : model.inputs()) {
-      inputs.emplace(port.name, stored_tensor(ctx, set, "input", inputs.size(), port.dtype));
+      const Tensor stored = stored_tensor(ctx, set, "input", inputs.size(), port.dtype);
+      inputs.emplace(port.name, port.accepts(stored.spec()) ? stored : as_declared(stored, port));
     }
     const onnx::Tensors outputs = model(inputs);
     std::size_t index = 0;
@@ -83,7 +94,8 @@ std::string first_difference(AbstractContext& ctx, const Path& folder, const Bou
 }
 
 /// Every case must pass, or be refused as something that rt lacks. Gives the number that pass.
-int count_passes(AbstractContext& ctx, const Path& root, Words impossible) {
+int count_passes(AbstractContext& ctx, const Path& root,
+                 const std::vector<const char*>& impossible) {
   int passed = 0;
   std::set<std::string> refusals;
   for (const Path& folder : folders_in(root)) {
@@ -92,9 +104,7 @@ int count_passes(AbstractContext& ctx, const Path& root, Words impossible) {
     std::ifstream(folder / "tolerances.txt") >> bound.relative >> bound.absolute;
     try {
       const std::string wrong = first_difference(ctx, folder, bound);
-      const auto excuses = [&](std::string_view word) {
-        return name.find(word) != std::string::npos;
-      };
+      const auto excuses = [&](const char* glob) { return fnmatch(glob, name.c_str(), 0) == 0; };
       EXPECT_TRUE(wrong.empty() || std::ranges::any_of(impossible, excuses))
           << name << ": " << wrong;
       passed += wrong.empty() ? 1 : 0;
@@ -112,7 +122,7 @@ int count_passes(AbstractContext& ctx, const Path& root, Words impossible) {
 constexpr const char* debian_cases = RT_ONNX_CASES;
 
 // They expect NumPy's random numbers, or a cast that truncates.
-constexpr Words impossible_in_debian{"bernoulli", "training_dropout", "FLOAT_to_BFLOAT16"};
+const std::vector impossible_in_debian{"*bernoulli*", "*training_dropout*", "*FLOAT_to_BFLOAT16*"};
 
 TEST(Conformance, OperatorCasesPassOrAreRefused) {
   EXPECT_GE(count_passes(*make_cpu(), Path(debian_cases) / "node", impossible_in_debian), 860);
@@ -141,7 +151,14 @@ class Models : public OnCpu {
 };
 
 TEST_F(Models, NewestOperatorCasesPassOrAreRefused) {
-  EXPECT_GE(count_passes(ctx, folder / "operator_cases", {"bernoulli", "training_dropout"}), 1800);
+  const std::vector impossible{
+      "*bernoulli*",
+      "*training_dropout*",
+      "*small_log_probability*expanded*",  // Their own formula rounds to 0.
+      "*dft_inverse*",                     // They expect rounding noise in the place of 0.
+      "*4d_causal_fp16_expanded",          // It expects NumPy's roundings in float16.
+      "*large_count_include_pad_is_1_ceil_mode_is_True"};  // ONNX Runtime agrees with rt.
+  EXPECT_GE(count_passes(ctx, folder / "operator_cases", impossible), 1900);
 }
 
 TEST_F(Models, SileroAgrees) { EXPECT_EQ(first_difference(ctx, folder / "silero", close), ""); }

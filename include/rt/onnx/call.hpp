@@ -219,6 +219,13 @@ inline void require_rank(const Tensor& x, int least, int most = max_rank) {
           ", and needs ", least == most ? "" : "at least ", least, " dimensions");
 }
 
+/// For a case on which ONNX's own examples and its runtimes disagreed, until `settled_in`.
+inline void refuse_disputed(const Call& in, std::int64_t settled_in, std::string_view question) {
+  if (in.opset() >= settled_in) return;
+  fail(Code::unimplemented, "opset ", in.opset(), " leaves open ", question,
+       "; convert the model to opset ", settled_in);
+}
+
 /// A size from a model, small enough that a few sums and one product of such cannot overflow.
 inline std::int64_t bounded(std::string_view name, std::int64_t value, std::int64_t least) {
   require(value >= least && value <= INT32_MAX, name, " is ", value, ", which is out of range");

@@ -211,6 +211,7 @@ class Loader {
 
   /// If there is none, the node's type says what is missing.
   static void choose_operator(Node& node, Bytes domain, std::int64_t opset) {
+    if (node.type.empty()) fail(Code::invalid_argument, "a node names no operator");
     node.op = domain.empty() ? find_operator(node.type) : nullptr;
     if (!domain.empty()) node.type = join(domain, '.', node.type);
     if (node.op == nullptr || (opset >= node.op->first_opset && opset <= newest_opset)) return;
@@ -272,7 +273,7 @@ class Loader {
   void check_supported() const {
     std::string all;
     for (const std::string& each : missing_) all += join(all.empty() ? "" : ", ", each);
-    if (!all.empty()) fail(Code::unimplemented, "the model needs what rt lacks: ", all);
+    if (!missing_.empty()) fail(Code::unimplemented, "the model needs what rt lacks: ", all);
   }
 
   Tensor read_tensor(TensorReader& reader, std::size_t source) {

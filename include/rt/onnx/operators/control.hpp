@@ -24,11 +24,10 @@ using TensorVector = std::vector<Tensor>;
 template <class Issue>
 std::optional<Values> as_one_op(const Call& in, const Issue& issue) {
   if (!is_tracing(in.context())) return std::nullopt;
-  const Values before = in.activation().slots;
+
   try {
     return values_of(issue());
   } catch (const Error&) {
-    in.activation().slots = before;
     return std::nullopt;
   }
 }

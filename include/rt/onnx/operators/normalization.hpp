@@ -91,19 +91,19 @@ inline Values normalize_across_channels(Call& in) {
   return {astype(x / pow(base, in.real("beta", 0.75)), in[0].dtype())};
 }
 
-inline Tensor class_loss(const Call& in, const Tensor& log_probabilities) {
+inline Tensor class_loss(const Call& in, const Tensor& logarithms) {
   ClassLossOptions options{
       .weight = in.optional(2),
       .reduction = in.choice<Reduction>(
           "reduction",
           {{"mean", Reduction::mean}, {"sum", Reduction::sum}, {"none", Reduction::none}})};
   if (in.has("ignore_index")) options.ignore_index = in.integer("ignore_index");
-  return nll_loss(log_probabilities, in[1], options);
+  return nll_loss(logarithms, in[1], options);
 }
 
 inline Values softmax_cross_entropy(Call& in) {
-  const Tensor log_probabilities = log_softmax(in[0], 1);
-  return {class_loss(in, log_probabilities), log_probabilities};
+  const Tensor logarithms = log_probabilities(in[0], 1);
+  return {class_loss(in, logarithms), logarithms};
 }
 
 constexpr Uses with_class_weights{.statistics = 0b100};

@@ -70,6 +70,14 @@ inline Tensor hardmax(const Tensor& x, std::int64_t axis) {
                        : astype(places_along(x, index) == argmax(x, index, keepdims), x.dtype());
 }
 
+/// Keeps the digits of a probability near 1, which are in the sum of the others.
+inline Tensor log_probabilities(const Tensor& x, std::int64_t axis) {
+  const Tensor y = log_softmax(astype(x, widened(x.dtype())), axis);
+  const Tensor is_likely = y > -0.25;
+  const Tensor others = sum(where(is_likely, 0, exp(y)), axis, keepdims);
+  return astype(where(is_likely, log1p(-minimum(others, 0.5)), y), x.dtype());
+}
+
 /// Before opset 13, `axis` and all after it count as one.
 template <Tensor (*Normalize)(const Tensor&, std::int64_t)>
 Values normalized(Call& in) {
@@ -108,7 +116,7 @@ inline constexpr auto reduction_operators = std::to_array<Operator>({
     {"CumSum", cumulative<true>, second_is_setting},
     {"Hardmax", normalized<hardmax>},
     {"LogCumSumExp", cumulative_log_sum_exp},
-    {"LogSoftmax", normalized<log_softmax>},
+    {"LogSoftmax", normalized<log_probabilities>},
     {"ReduceL1", reduced<sum_of_magnitudes>, second_is_setting},
     {"ReduceL2", reduced<length_of>, second_is_setting},
     {"ReduceLogSum", reduced<log_of_sum>, second_is_setting},

@@ -29,14 +29,22 @@ inline std::int64_t scaled_size(std::int64_t size, double scale) {
   return scale == 1 ? size : static_cast<std::int64_t>(product);
 }
 
-inline Values resize_by_scales(const Tensor& x, const Axes& axes, const Reals& scales,
-                               ResizeOptions options) {
+inline Values resize_by_scales(const Call& in, const Reals& scales, ResizeOptions options) {
+  const Tensor& x = in[0];
   Shape shape = x.shape();
   options.scales.assign(static_cast<std::size_t>(x.rank()), 1);
   const double* scale = scales.data();
-  for (const std::int64_t axis : axes) {
-    shape[axis] = scaled_size(shape[axis], *scale);
+  bool is_rounded = false;
+  for (const std::int64_t axis : axes_or_first(in.integers("axes"), shape, scales.size())) {
+    shape[axis] = scaled_size(x.size(axis), *scale);
+    is_rounded |=
+        *scale * static_cast<double>(x.size(axis)) > static_cast<double>(shape[axis]) + 1e-3;
     options.scales[static_cast<std::size_t>(axis)] = *scale++;
+  }
+  if (options.coordinates == Coordinates::align_corners) {
+    if (is_rounded)
+      refuse_disputed(in, 19, "where align_corners puts a corner when a size is rounded");
+    options.scales.clear();
   }
   return {resize(x, shape, options)};
 }
@@ -82,7 +90,7 @@ inline Reals crop_of(Call& in) {
 inline Values upsample(Call& in) {
   const Reals scales = in.has(1) ? in.reals(1) : in.reals("scales");
   const bool shrinks = std::ranges::any_of(scales, [](double scale) { return scale < 1; });
-  return resize_by_scales(in[0], axes_or_first({}, in[0].shape(), scales.size()), scales,
+  return resize_by_scales(in, scales,
                           {.mode = interpolation_of(in, Interpolation::nearest),
                            .coordinates = Coordinates::asymmetric,
                            .rounding = shrinks ? Rounding::ceil : Rounding::floor});
@@ -114,8 +122,7 @@ inline Values resized(Call& in) {
   if (in.has(3) && in[3].size() > 0) return resize_to_sizes(in, options);
   const Reals scales = in.reals(2);
   require(!scales.empty(), "it has neither scales nor sizes");
-  return resize_by_scales(in[0], axes_or_first(in.integers("axes"), in[0].shape(), scales.size()),
-                          scales, options);
+  return resize_by_scales(in, scales, options);
 }
 
 inline Values sample_grid(Call& in) {
@@ -161,7 +168,8 @@ inline Values convolve_deformably(Call& in) {
   const std::int64_t taps = window.size.product();
   const std::int64_t groups = bounded("group", in.integer("group", 1), 1);
   const std::int64_t fields = x.size(0) * bounded("offset_group", in.integer("offset_group", 1), 1);
-  const Tensor offsets = reshape(in[2], {fields, taps, axes, result.product()});
+  // In float64, so that a whole place is still whole once it has been a share of the image.
+  const Tensor offsets = reshape(astype(in[2], float64), {fields, taps, axes, result.product()});
   const auto index_along = [&](const Shape& shape, int axis) {
     const Tensor all = in.context().arange(shape.product());
     return remainder(floor_divide(all, shape.range(axis + 1, axes).product()), shape[axis]);

@@ -194,7 +194,10 @@ inline Values unpool(Call& in) {
     shape[axis + 2] = (bounded("a size", shape[axis + 2], 0) - 1) * window.stride[axis] +
                       window.size[axis] - window.before[axis] - window.after[axis];
   }
-  if (in.has(2)) shape = in.integers(2);
+  if (const Shape natural = shape; in.has(2)) {
+    shape = in.integers(2);
+    if (shape != natural) refuse_disputed(in, 22, "what the indices mean for another output_shape");
+  }
   const Tensor zeros = reshape(in.context().zeros(shape, x.dtype()), {-1});
   return {reshape(scatter(zeros, reshape(in[1], {x.size()}), reshape(x, {x.size()})), shape)};
 }
