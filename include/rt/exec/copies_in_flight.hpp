@@ -97,10 +97,11 @@ class CopiesInFlight {
       delete std::exchange(first_, first_->next);
       if (first_ == nullptr) end_ = &first_;
       if (!keeper) continue;
-      // The application's deleter may destroy tensors, and so come back here.
+      // The application's deleter may destroy tensors, and so come back here and add more.
       lock.unlock();
       keeper = nullptr;
       lock.lock();
+      left = count_ + 1;
     }
   }
 
