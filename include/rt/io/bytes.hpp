@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -11,6 +12,10 @@ namespace rt::detail {
 
 inline std::string_view bytes_at(const void* data, std::size_t size) {
   return {static_cast<const char*>(data), size};
+}
+
+inline bool is_aligned(const void* data, DType dtype) {
+  return std::bit_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(size_of(dtype)) == 0;
 }
 
 inline std::string little_endian(std::uint64_t number, std::size_t bytes) {

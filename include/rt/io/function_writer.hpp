@@ -149,8 +149,7 @@ class GraphWriter {
 class FunctionWriter {
  public:
   /// `variables` has one for each slot of the function.
-  FunctionWriter(Runtime& runtime, const Function& function, std::span<const Variable> variables)
-      : runtime_(runtime) {
+  FunctionWriter(Runtime& runtime, const Function& function, std::span<const Variable> variables) {
     check_complete(function, variables);
     const Graph& graph = function.graph;
     const AbstractDevice& home = **std::ranges::max_element(
@@ -226,7 +225,6 @@ class FunctionWriter {
     return counts;
   }
 
-  RuntimeRef runtime_;
   std::string description_;
   std::vector<Tensor> weights_;
   std::vector<Spec> specs_;
