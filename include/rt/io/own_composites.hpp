@@ -63,7 +63,8 @@ inline bool a_mask(const Operation& op, Tensors x) {
   return op.ints.rank() == 1 && x[0].dtype() == bool_ && x[0].rank() == 1;
 }
 inline bool keys_and_a_count(const Operation& op, Tensors x) {
-  return (x[0].dtype() == uint32 || x[0].dtype() == uint64) && x[0].rank() > 0 &&
+  return x[0].rank() > 0 &&
+         (x[0].dtype() == uint64 || (x[0].dtype() == uint32 && x[0].size(-1) <= UINT32_MAX)) &&
          op.ints.rank() == 1 && op.ints[0] >= 0 && op.ints[0] <= x[0].size(-1);
 }
 inline bool totals_and_an_axis(const Operation& op, Tensors x) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -199,8 +200,17 @@ class Contraction {
     const Tensor left = matrices(a, parts.rows, parts.inner);
     const Tensor right = matrices(b, parts.inner, parts.columns);
     count_uses(parts.batch, -1);
-    return {reshape(parts.inner.empty() ? left * right : matmul(left, right), shape),
-            parts.of_result()};
+    return {reshape(batched_product(left, right), shape), parts.of_result()};
+  }
+
+  /// Outer and dot products need no matrix product, which has a cost for each of the batch.
+  static Tensor batched_product(const Tensor& left, const Tensor& right) {
+    if (left.size(2) == 1) return left * right;
+    if (left.size(1) != 1 || right.size(2) != 1) return matmul(left, right);
+    static constexpr Composite dot{"dot", [](const Operation&, Inputs x, std::span<Tensor> y) {
+                                     y[0] = summed(*x[0] * matrix_transpose(*x[1]), -1);
+                                   }};
+    return apply_op({.op = Op::composite, .composite = &dot}, left, right);
   }
 
   std::string_view op_;

@@ -19,10 +19,10 @@
 namespace rt::detail {
 
 /// Finds the smallest keys of one row after another.
+template <class Key>
 class RowSorter {
  public:
   /// Writes the places of the `order.size()` smallest keys, in order.
-  template <class Key>
   void sort(std::span<const Key> keys, std::span<std::int64_t> order) {
     constexpr std::size_t longest_for_insertion = 40;
     constexpr std::size_t least_share_for_radix = 16;
@@ -30,30 +30,28 @@ class RowSorter {
       select(keys, order.size());
     } else {
       load(keys);
-      keys.size() <= longest_for_insertion ? sort_by_insertion() : sort_by_radix(sizeof(Key));
+      keys.size() <= longest_for_insertion ? sort_by_insertion() : sort_by_radix();
     }
     for (std::size_t i = 0; i < order.size(); ++i)
       order[i] = static_cast<std::int64_t>(items_[i].second);
   }
 
  private:
-  using Item = std::pair<std::uint64_t, std::size_t>;  // A key and its place.
+  using Item = std::pair<Key, Key>;  // A key and its place.
 
-  template <class Key>
   void load(std::span<const Key> keys) {
     items_.resize(keys.size());
-    for (std::size_t i = 0; i < keys.size(); ++i) items_[i] = {keys[i], i};
+    for (std::size_t i = 0; i < keys.size(); ++i) items_[i] = {keys[i], static_cast<Key>(i)};
   }
 
   /// Keeps the `count` smallest so far in a heap, which most keys never enter.
-  template <class Key>
   void select(std::span<const Key> keys, std::size_t count) {
     load(keys.first(count));
     std::ranges::make_heap(items_);
     for (std::size_t i = count; i < keys.size(); ++i) {
       if (keys[i] >= items_.front().first) continue;
       std::ranges::pop_heap(items_);
-      items_.back() = {keys[i], i};
+      items_.back() = {keys[i], static_cast<Key>(i)};
       std::ranges::push_heap(items_);
     }
     std::ranges::sort_heap(items_);
@@ -69,16 +67,21 @@ class RowSorter {
     }
   }
 
-  /// One byte at a time from the lowest, skipping those that all keys share.
-  void sort_by_radix(std::size_t bytes) {
+  /// Sorts by the distance from the least key, one byte at a time from the lowest. Bytes that all
+  /// distances share are skipped.
+  void sort_by_radix() {
+    Key least = items_[0].first;
+    for (const Item& item : items_) least = std::min(least, item.first);
+    Key varying = 0;
+    for (Item& item : items_) varying |= item.first -= least;
     spare_.resize(items_.size());
-    for (std::size_t shift = 0; shift < 8 * bytes; shift += 8) {
+    for (std::size_t shift = 0; shift < 8 * sizeof(Key); shift += 8) {
+      if ((varying >> shift & 255) == 0) continue;
       std::array<std::size_t, 256> starts{};
       const auto start_of = [&](const Item& item) -> std::size_t& {
         return starts.data()[item.first >> shift & 255];
       };
       for (const Item& item : items_) ++start_of(item);
-      if (start_of(items_[0]) == items_.size()) continue;
       for (std::size_t next = 0; std::size_t& start : starts) next += std::exchange(start, next);
       for (const Item& item : items_) spare_[start_of(item)++] = item;
       items_.swap(spare_);
@@ -89,26 +92,29 @@ class RowSorter {
   std::vector<Item> spare_;
 };
 
-inline void sort_keys_on_cpu(const KernelCall& call) {
-  const Buffer& keys = call.inputs[0];
+template <class Key>
+void sort_rows(const KernelCall& call) {
+  const std::span<const Key> keys = call.input<Key>(0);
   const std::span<std::int64_t> order = call.output<std::int64_t>(0);
-  const auto length = static_cast<std::size_t>(keys.spec.shape.back());
+  const Spec& spec = call.inputs[0].spec;
+  const auto length = static_cast<std::size_t>(spec.shape.back());
   const auto count = static_cast<std::size_t>(call.operation.ints[0]);
-  std::vector<RowSorter> sorters(call.workers.size());
+  std::vector<RowSorter<Key>> sorters(call.workers.size());
   std::atomic<bool> lacks_memory = false;
   const auto sort_row = [&](std::size_t row, std::size_t worker) {
-    const auto sort = [&]<class Key>(std::span<Key> all) {
-      sorters[worker].sort<Key>(all.subspan(row * length, length),
-                                order.subspan(row * count, count));
-    };
     try {
-      keys.spec.dtype == uint32 ? sort(keys.as<std::uint32_t>()) : sort(keys.as<std::uint64_t>());
+      sorters[worker].sort(keys.subspan(row * length, length), order.subspan(row * count, count));
     } catch (const std::bad_alloc&) {
       lacks_memory = true;
     }
   };
   for_each_item(call.workers, order.size() / count, length + 8 * count, sort_row);
-  if (lacks_memory) fail(Code::resource_exhausted, "argsort: no host memory to sort ", keys.spec);
+  if (lacks_memory) fail(Code::resource_exhausted, "argsort: no host memory to sort ", spec);
+}
+
+inline void sort_keys_on_cpu(const KernelCall& call) {
+  call.inputs[0].spec.dtype == uint32 ? sort_rows<std::uint32_t>(call)
+                                      : sort_rows<std::uint64_t>(call);
 }
 
 /// Keys with the places that they came from, which break ties.
@@ -166,6 +172,7 @@ inline void sort_keys_by_network(const Operation& op, Inputs inputs, std::span<T
 }
 
 /// [count] The int64 places of the smallest uint32 or uint64 keys along the last axis, in order.
+/// The dtype of the keys must hold every place too.
 inline const Composite& sort_keys_op() {
   static constexpr std::array kernels{CustomKernel{"CPU", sort_keys_on_cpu}};
   static constexpr Composite op{

@@ -25,7 +25,8 @@ inline void make_sort_keys(const Operation& op, Inputs inputs, std::span<Tensor>
     const Tensor ordered = where(keys < sign, keys + sign, 0 - keys);
     keys = where(isnan(x), largest, ordered);
   }
-  result[0] = static_cast<Order>(op.ints[0]) == Order::ascending ? keys : keys ^ largest;
+  if (static_cast<Order>(op.ints[0]) == Order::descending) keys = keys ^ largest;
+  result[0] = x.size(-1) > UINT32_MAX ? astype(keys, uint64) : keys;
 }
 
 /// The places along `axis` of the first `count` elements in sorted order.

@@ -32,12 +32,16 @@ void extreme_truth(const Operation& op, Inputs x, std::span<Tensor> result) {
                                 : sum(truths, op.ints, keepdims) == (Extreme == Op::min ? 0 : 1);
 }
 
-/// (x, divisor) The mean is taken off first, so that a large one costs no digits.
+/// (x, divisor) The mean is taken off first, so that a large one costs no digits. It is measured
+/// from one of the elements, and so is exact if all are equal.
 template <bool TakesRoot>
 void compute_spread(const Operation& op, Inputs inputs, std::span<Tensor> result) {
   const Tensor& divisor = *inputs[1];
   const Tensor x = astype(*inputs[0], divisor.dtype());
-  Tensor spread = sum(square(x - mean(x, op.ints, keepdims)), op.ints, keepdims) / divisor;
+  Tensor first = stop_gradient(x);
+  for (const std::int64_t axis : op.ints) first = slice(first, axis, 0, x.size(axis) > 0 ? 1 : 0);
+  const Tensor center = first + mean(x - first, op.ints, keepdims);
+  Tensor spread = sum(square(x - center), op.ints, keepdims) / divisor;
   if (TakesRoot) {  // Equal elements get gradients of 0, and not NaN.
     const Tensor is_zero = spread == 0;
     spread = where(is_zero, 0, sqrt(where(is_zero, 1, spread)));
