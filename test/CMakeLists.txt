@@ -9,6 +9,7 @@ add_library(rt_test_support STATIC
   support/op_runner.cpp
   support/op_table.cpp
   support/reference.cpp
+  support/rows_array.cpp
   support/rows_network.cpp
   support/rows_spatial.cpp
   support/samples.cpp)
@@ -73,6 +74,7 @@ rt_add_test(rt_runtime_tests
 target_include_directories(rt_runtime_tests PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
 rt_add_test(rt_tests
+  array_test.cpp
   by_name_test.cpp
   control_flow_test.cpp
   device_name_test.cpp

@@ -9,6 +9,7 @@
 #include <gtest/gtest.h>
 
 #include <rt/by_name.hpp>
+#include <rt/ops/array.hpp>
 #include <rt/ops/network.hpp>
 #include <rt/ops/spatial.hpp>
 #include <rt/real_time.hpp>
@@ -114,6 +115,15 @@ TEST(RoundTrip, NonzeroNeedsNoCpu) {
     expect_round_trips(
         [size](const Tensor& x) { return concat({x, astype(nonzero(x, size)[0], float32)}); });
   }
+}
+
+TEST(RoundTrip, ArrayOpsKeepTheirKernelsAndCombiners) {
+  expect_round_trips([](const Tensor& x) {
+    const Tensor sorted = sort(x);
+    const Tensor places = searchsorted(sorted, x * x) - 1;
+    return pad(scatter(cumulative_sum(sorted), places, cumulative_prod(x), 0, Combine::max), 1, 2,
+               Border::wrap);
+  });
 }
 
 Tensor with_control_flow(const Tensor& x) {

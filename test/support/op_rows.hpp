@@ -58,6 +58,7 @@ inline OpCase binary(const char* name, Domain domain, BinaryOp op,
   return {name, domain, binary_samples, run, expected, tolerance, where};
 }
 
+std::vector<OpCase> array_rows();
 std::vector<OpCase> network_rows();
 std::vector<OpCase> spatial_rows();
 
