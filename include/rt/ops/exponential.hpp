@@ -39,7 +39,7 @@ inline Tensor logaddexp_value(const Tensor& a, const Tensor& b) {
   // False too for the NaN between equal infinities.
   const Tensor is_near = gap > -exp_limit(gap);
   const Tensor ratio = SplitExp(gap, (low - gap) - high).value();
-  return where(is_near, high + log1p_value(ratio), high);
+  return high + where(is_near, log1p_value(ratio), 0);
 }
 
 /// Equal infinities share the gradient.

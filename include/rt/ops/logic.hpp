@@ -4,16 +4,26 @@
 #include <rt/ops/elementwise.hpp>
 
 namespace rt {
+namespace detail::math {
 
-/// The logical ops take tensors of any dtype, in which all but zero is true, and give bools.
+inline Tensor logical(Op op, const Operand& a, const Operand& b) {
+  const auto truth = [](const Operand& x) {
+    return x.is_number() ? Operand(x.number().to_double() != 0) : x;
+  };
+  return binary_as(bool_, op, truth(a), truth(b));
+}
+
+}  // namespace detail::math
+
+/// The logical ops take any dtype, in which all but zero is true, and give bools.
 inline Tensor logical_and(const Operand& a, const Operand& b) {
-  return detail::binary_as(bool_, Op::bitwise_and, a, b);
+  return detail::math::logical(Op::bitwise_and, a, b);
 }
 inline Tensor logical_or(const Operand& a, const Operand& b) {
-  return detail::binary_as(bool_, Op::bitwise_or, a, b);
+  return detail::math::logical(Op::bitwise_or, a, b);
 }
 inline Tensor logical_xor(const Operand& a, const Operand& b) {
-  return detail::binary_as(bool_, Op::bitwise_xor, a, b);
+  return detail::math::logical(Op::bitwise_xor, a, b);
 }
 
 /// Of integers or bools.

@@ -178,9 +178,7 @@ inline Tensor leaky_relu(const Tensor& x, const Operand& slope = 0.01) {
     return detail::math::fused(detail::math::integer_leaky_relu_op, dtype, x, slope);
   }
   if (!slope.is_number()) return detail::math::leaky_relu_op.of_pair(x, slope);
-  Tensor holder;
-  return apply_op({.op = Op::composite, .composite = &detail::math::leaky_relu_op.op},
-                  astype(x, dtype), slope.as(widened(dtype), *x.state().runtime, holder));
+  return detail::math::leaky_relu_op(astype(x, dtype), slope.number());
 }
 
 /// `x` where it is positive, and `alpha * expm1(x)` elsewhere.

@@ -38,6 +38,8 @@ class Operand {
 
   [[nodiscard]] const Tensor* tensor() const { return tensor_; }
   [[nodiscard]] bool is_number() const { return tensor_ == nullptr && variable_ == nullptr; }
+  /// Zero unless it `is_number`.
+  [[nodiscard]] Scalar number() const { return number_; }
 
   [[nodiscard]] DType dtype() const {
     if (tensor_ != nullptr) return tensor_->dtype();

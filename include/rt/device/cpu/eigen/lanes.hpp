@@ -86,6 +86,16 @@ LaneFunction ordering_function(Op op) {
   }
 }
 
+/// `std::fmod`, which in older C libraries takes a step for each bit of the quotient.
+inline double exact_remainder(double a, double b) {
+  const double quotient = std::abs(a / b);
+  if (!(quotient < 0x1p53) || std::isinf(b)) return std::fmod(a, b);
+  // Rounding may have made this one too large. What is left is exact either way.
+  const auto whole = static_cast<double>(static_cast<std::int64_t>(quotient));
+  const double rest = std::fma(-whole, std::abs(b), std::abs(a));
+  return std::copysign(rest < 0 ? rest + std::abs(b) : rest, a);
+}
+
 template <class T>
 LaneFunction float_function(Op op) {
   switch (op) {
@@ -101,7 +111,8 @@ LaneFunction float_function(Op op) {
     case Op::round: return each_lane<[](T a, T, T) { return std::rint(a); }, 1, T>;
     case Op::trunc: return each_lane<[](T a, T, T) { return std::trunc(a); }, 1, T>;
     case Op::sqrt: return each_lane<[](T a, T, T) { return std::sqrt(a); }, 1, T>;
-    case Op::fmod: return each_lane<[](T a, T b, T) { return std::fmod(a, b); }, 1, T>;
+    case Op::fmod:
+      return each_lane<[](T a, T b, T) { return static_cast<T>(exact_remainder(a, b)); }, 1, T>;
     case Op::pow: return each_lane<[](T a, T b, T) { return std::pow(a, b); }, 1, T>;
     // In float32 these have been expanded.
     case Op::exp: return each_lane<[](T a, T, T) { return std::exp(a); }, 1, T>;
