@@ -10,6 +10,7 @@ add_library(rt_test_support STATIC
   support/op_table.cpp
   support/reference.cpp
   support/rows_array.cpp
+  support/rows_math.cpp
   support/rows_network.cpp
   support/rows_spatial.cpp
   support/samples.cpp)
@@ -92,6 +93,8 @@ rt_add_test(rt_tests
   tape_test.cpp
   transforms_test.cpp
   values_test.cpp)
+
+rt_add_test(rt_math_tests math_test.cpp LIBRARIES rt::saved_function)
 
 rt_add_test(rt_saving_tests saved_file_test.cpp saved_function_test.cpp
   LIBRARIES rt::saved_function)

@@ -212,7 +212,7 @@ const std::vector<OpCase>& op_cases() {
   static const std::vector<OpCase> cases = [] {
     std::vector<OpCase> all;
     for (const auto rows :
-         {elementwise_rows, reduction_rows, movement_rows, creation_rows, array_rows, spatial_rows, network_rows}) {
+         {elementwise_rows, reduction_rows, movement_rows, creation_rows, array_rows, math_rows, spatial_rows, network_rows}) {
       for (OpCase& op : rows()) all.push_back(std::move(op));
     }
     return all;

@@ -43,6 +43,7 @@ struct OpCase {
 };
 
 const std::vector<OpCase>& op_cases();
+std::vector<OpCase> math_rows();
 
 enum class Mode : std::uint8_t { eager, jit };
 
