@@ -1,7 +1,13 @@
 find_package(benchmark REQUIRED)
 
-add_executable(rt_bench context.cpp executor.cpp functions.cpp workloads.cpp)
-target_link_libraries(rt_bench PRIVATE rt::rt rt_warnings benchmark::benchmark)
+add_library(rt_bench_context OBJECT context.cpp)
+target_link_libraries(rt_bench_context PUBLIC rt::rt rt_warnings)
+
+add_executable(rt_bench executor.cpp functions.cpp workloads.cpp)
+target_link_libraries(rt_bench PRIVATE rt_bench_context benchmark::benchmark)
+
+add_executable(rt_accuracy accuracy.cpp)
+target_link_libraries(rt_accuracy PRIVATE rt_bench_context)
 
 # compare.py compiles these itself, to time the compiler. The target gives it their flags, and
 # puts them in the compilation database.

@@ -10,4 +10,9 @@ void with_new_context(const std::function<void(rt::AbstractContext&)>& body) {
   body(ctx);
 }
 
+void with_eigen_context(const std::function<void(rt::AbstractContext&)>& body) {
+  rt::Context<rt::Devices<rt::Cpu<rt::Caching<rt::HostBlocks>, rt::EigenBackend>>> ctx;
+  body(ctx);
+}
+
 }  // namespace bench
