@@ -85,6 +85,7 @@ if(RT_CUDA)
 endif()
 
 if(RT_DEVELOP)
+  set(RT_ONNX_CASES /usr/share/libonnx-testdata/data CACHE PATH "The folder of ONNX's operator cases")
   enable_testing()
   add_subdirectory(examples)
   add_subdirectory(test)

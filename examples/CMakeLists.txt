@@ -3,12 +3,17 @@ find_package(ZLIB REQUIRED)
 add_executable(fit_line fit_line.cpp)
 target_link_libraries(fit_line PRIVATE rt::rt rt_warnings)
 
-add_executable(fashion_mnist fashion_mnist.cpp)
-target_link_libraries(fashion_mnist PRIVATE rt::rt rt_warnings ZLIB::ZLIB)
-if(TARGET rt::cuda)
-  target_link_libraries(fashion_mnist PRIVATE rt::cuda)
-  target_compile_definitions(fashion_mnist PRIVATE RT_EXAMPLE_CUDA)
-endif()
+foreach(example fashion_mnist fine_tune_onnx run_onnx)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE rt::rt rt_warnings)
+  if(TARGET rt::cuda)
+    target_link_libraries(${example} PRIVATE rt::cuda)
+    target_compile_definitions(${example} PRIVATE RT_EXAMPLE_CUDA)
+  endif()
+endforeach()
+target_link_libraries(fashion_mnist PRIVATE ZLIB::ZLIB)
+target_link_libraries(fine_tune_onnx PRIVATE rt::io rt::onnx)
+target_link_libraries(run_onnx PRIVATE rt::io rt::onnx rt::profiler)
 
 foreach(example controller custom_allocator custom_device custom_op custom_placement fit_springs)
   add_executable(${example} ${example}.cpp)
@@ -42,6 +47,12 @@ set_tests_properties(example.fashion_mnist PROPERTIES
 
 add_test(NAME example.fashion_mnist.bad_data
   COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/check_bad_data.sh $<TARGET_FILE:fashion_mnist>)
+
+set(classifier ${RT_ONNX_CASES}/pytorch-converted/test_Linear/model.onnx)
+add_test(NAME example.fine_tune_onnx COMMAND fine_tune_onnx ${classifier} tuned.safetensors)
+add_test(NAME example.run_onnx COMMAND run_onnx ${classifier} --device CPU)
+set_tests_properties(example.run_onnx PROPERTIES
+  PASS_REGULAR_EXPRESSION "input  0: float32\\[4, 10\\].*median.*matmul")
 
 # On a GPU, the examples would keep their kernels in the home folder.
 get_directory_property(tests TESTS)

@@ -1,4 +1,3 @@
-set(RT_ONNX_CASES /usr/share/libonnx-testdata/data CACHE PATH "The folder of ONNX's operator cases")
 set(RT_MODELS ${PROJECT_SOURCE_DIR}/build/models/data CACHE PATH "What models/prepare.py wrote")
 
 add_library(rt_onnx_loader STATIC load.cpp)

@@ -211,8 +211,8 @@ std::vector<OpCase> creation_rows() {
 const std::vector<OpCase>& op_cases() {
   static const std::vector<OpCase> cases = [] {
     std::vector<OpCase> all;
-    for (const auto rows :
-         {elementwise_rows, reduction_rows, movement_rows, creation_rows, array_rows, math_rows, spatial_rows, network_rows}) {
+    for (const auto rows : {elementwise_rows, reduction_rows, movement_rows, creation_rows,
+                            array_rows, math_rows, spatial_rows, network_rows}) {
       for (OpCase& op : rows()) all.push_back(std::move(op));
     }
     return all;
