@@ -99,7 +99,7 @@ TEST(RoundTrip, NetworkOpsWithTheirGradients) {
   expect_round_trips([](const Tensor& x) {
     const Tensor rows = reshape(layer_norm(x, x, {}) + rms_norm(x, {}, 1e-6), {2, 2});
     const Tensor mixed = attention(rows, rows, rows, {.is_causal = true, .dropout = 0.25});
-    return reshape(mixed, {4}) + mse_loss(x, square(x));
+    return reshape(mixed, {4}) + huber_loss(x, square(x));
   });
 }
 

@@ -53,10 +53,17 @@ inline Tensor absolute_error(const Tensor& x, const Tensor& target, Inputs /*set
   return abs(x - target);
 }
 
-inline Tensor huber_error(const Tensor& x, const Tensor& target, Inputs bounds) {
-  const Tensor error = x - target;
-  const Tensor slope = clip(error, *bounds[0], *bounds[1]);
+inline Tensor huber_slope(const Tensor& error, const Tensor& low, const Tensor& high) {
+  return clip(error, low, high);
+}
+inline Tensor huber_value(const Tensor& error, const Tensor& low, const Tensor& high) {
+  const Tensor slope = huber_slope(error, low, high);
   return slope * (error - slope * 0.5);
+}
+inline constexpr math::Formula huber_op = math::formula<huber_value, huber_slope>("huber");
+
+inline Tensor huber_error(const Tensor& x, const Tensor& target, Inputs bounds) {
+  return apply_op(operation_of(huber_op.op), x - target, *bounds[0], *bounds[1]);
 }
 
 inline Tensor divergence(const Tensor& x, const Tensor& target, Inputs /*settings*/) {

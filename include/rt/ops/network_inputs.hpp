@@ -5,14 +5,14 @@
 #include <string_view>
 
 #include <rt/ops/elementwise.hpp>
+#include <rt/ops/formula.hpp>
 
 /// How the ops of neural networks check and prepare their inputs.
 namespace rt::detail::network {
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
-/// `x` in the dtype of its arithmetic.
-inline Tensor widen(const Tensor& x) { return astype(x, widened(x.dtype())); }
+using math::widen;
 
 /// A number as the input of a composite that computes on `x`.
 inline Tensor number_for(const Tensor& x, double value) {
