@@ -81,7 +81,7 @@ class Optimizer {
     learning_rate_.assign(astype(rate, float64).to(learning_rate_.device()));
   }
 
-  /// Its own state, as buffers: "step", "learning_rate", and "MOMENT.PARAMETER" for each of both.
+  /// Its own state, as buffers: "step", "learning_rate", and the likes of "exp_avg.head.weight".
   [[nodiscard]] Members members() const {
     Members all{{"step", step_count_}, {"learning_rate", learning_rate_}};
     for (const Slot& slot : slots_) {
@@ -104,6 +104,7 @@ class Optimizer {
 
   struct Step {
     void operator()(const std::vector<Tensor>& gradients) const {
+      const Scope beside_scalars = gradients[0].context().on(step_count.device());
       step_count.assign(step_count + 1);
       const Tensor rate = learning_rate.read();
       const Tensor step = astype(step_count, float64);
