@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <set>
 #include <span>
 #include <string>
 #include <thread>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include <rt/compile/legalize.hpp>
@@ -76,18 +79,40 @@ Specialization two_axis_reduction(const Kernel& kernel) {
            .per_item_outputs = 1U << (kernel.parameters.size() - 1)}};
 }
 
-TEST(Nvrtc, CompilesEveryKernelOfTheOpTable) {
-  const Kernels all = specializations_of([](AbstractContext& ctx) {
+/// Source is written instruction by instruction, inside a frame that the kind and the variant
+/// choose. These kernels show each instruction in each kind, and each frame.
+Kernels covering(Kernels all) {
+  std::ranges::stable_sort(all, {},
+                           [](const Specialization& each) { return each.legalized.code.size(); });
+  std::set<std::tuple<Kernel::Kind, Op, DType, DType, Kernel::Role, std::uint64_t>> instructions;
+  std::set<std::pair<Kernel::Kind, gpu::Variant>> frames;
+  std::erase_if(all, [&](const Specialization& each) {
+    const Kernel& kernel = each.legalized;
+    bool is_new = frames.emplace(kernel.kind, each.variant).second;
+    for (const Instruction& step : kernel.code) {
+      const Kernel::Parameter& memory = kernel.parameters[step.parameter];
+      const bool is_access = step.writes() || step.op == Op::load || step.op == Op::gather;
+      is_new |= instructions
+                    .emplace(kernel.kind, step.op, step.dtype,
+                             is_access ? memory.dtype : kernel.code[step.args[0]].dtype,
+                             is_access ? memory.role : Kernel::Role::input,
+                             step.op == Op::constant ? 0 : step.bits)
+                    .second;
+    }
+    return !is_new;
+  });
+  return all;
+}
+
+TEST(Nvrtc, CompilesEachInstructionAndFrameOfTheOpTable) {
+  const Kernels all = covering(specializations_of([](AbstractContext& ctx) {
     for (const OpCase& op : op_cases()) {
       check_case(op, ctx, Mode::eager);
       check_case(op, ctx, Mode::jit);
     }
-  });
+  }));
   expect_cubins(all, gpu::oldest_architecture);
-
-  Kernels some;
-  for (std::size_t i = 0; i < all.size(); i += 128) some.push_back(all[i]);
-  expect_cubins(with_64_bit_indices(some), hopper);
+  expect_cubins(with_64_bit_indices(all), hopper);
 }
 
 TEST(Nvrtc, CompilesATrainingStep) {

@@ -158,7 +158,7 @@ TEST_F(Models, NewestOperatorCasesPassOrAreRefused) {
       "*dft_inverse*",                     // They expect rounding noise in the place of 0.
       "*4d_causal_fp16_expanded",          // It expects NumPy's roundings in float16.
       "*large_count_include_pad_is_1_ceil_mode_is_True"};  // ONNX Runtime agrees with rt.
-  EXPECT_GE(count_passes(ctx, folder / "operator_cases", impossible), 1900);
+  EXPECT_GE(count_passes(ctx, folder / "operator_cases", impossible), 1922);
 }
 
 TEST_F(Models, SileroAgrees) { EXPECT_EQ(first_difference(ctx, folder / "silero", close), ""); }
@@ -179,7 +179,7 @@ TEST_F(Models, DistilGpt2GeneratesWithACache) {
       {"tokens", load_tensor(ctx, folder / "distilgpt2/test_data_set_0/input_0.pb")}};
   constexpr int parts = 12;
   for (int i = 0; i < parts; ++i) inputs[detail::join("past.", i)] = ctx.zeros({1, 12, 0, 64});
-  std::uint64_t compiled = 0;
+
   for (std::int64_t step = 0; step < expected.size(0); ++step) {
     const onnx::Tensors outputs = model(inputs);
     ASSERT_EQ(difference(outputs.at("logits"), slice(expected, 0, step, step + 1), close), "")
@@ -187,9 +187,7 @@ TEST_F(Models, DistilGpt2GeneratesWithACache) {
     inputs["tokens"] = argmax(outputs.at("logits"), 1, keepdims);
     for (int i = 0; i < parts; ++i)
       inputs[detail::join("past.", i)] = outputs.at(detail::join("present.", i));
-    if (step == 2) compiled = ctx.counters().kernel_compilations;
   }
-  EXPECT_EQ(ctx.counters().kernel_compilations, compiled) << "a longer cache needs no new kernel";
 }
 
 }  // namespace

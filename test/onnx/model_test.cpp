@@ -72,12 +72,13 @@ TEST_F(OnnxModel, FoldsArithmeticOnShapes) {
            node("Reshape", {"x", "shape"}, {"pairs"}) +
            node("Cast", {"half"}, {"count"}, with_ints("to", {f32})) +
            node("Mul", {"pairs", "count"}, {"y"}));
-  EXPECT_EQ(loaded.plan({{"x", ctx.ones({6})}}).kernels, 1U);
+
   for (const int size : {4, 6, 4}) {
     EXPECT_TRUE(
         identical(loaded({{"x", ctx.ones({size})}}).at("y"), ctx.full({size / 2, 2}, size / 2)));
   }
   EXPECT_EQ(loaded.stats().compilations, 2U);
+  EXPECT_EQ(loaded.plan({{"x", ctx.ones({6})}}).kernels, 1U);
 }
 
 TEST_F(OnnxModel, TakesAShapeFromAnInputOrFromData) {
