@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include <rt/control_flow.hpp>
@@ -28,7 +29,7 @@ Tensor ints(In like, const Floats& values) {
   return astype(vector_of(like.context(), values), int64);
 }
 Unary slope_of(const Unary& f) {
-  return grad([f](In x) { return sum(f(x)); });
+  return [f](In x) { return grad([&](In a) { return sum(f(a)); })(x); };
 }
 
 TEST_F(ArrayOps, RangesEndWhereTheyShould) {
@@ -101,6 +102,17 @@ TEST_F(ArrayOps, ShapesMayDependOnDataWithOrWithoutACpu) {
   }
 }
 
+TEST_F(ArrayOps, StructsOfResultsComeOutOfJitAndVmap) {
+  const Tensor x = reshape(vec({3, 1, 3, 0, 5, 1}), {2, 3});
+  const auto [values, indices] = jit(vmap([](In row) { return top_k(row, 1); }))(x);
+  EXPECT_TRUE(holds(values + indices * 10, {3, 15}));
+  const UniqueAll unique = jit([](In a) { return unique_all(a); })(x);
+  EXPECT_TRUE(identical(take(unique.values, unique.inverse_indices), x));
+  EXPECT_TRUE(holds(concat({unique.indices, unique.counts}), {3, 1, 0, 4, 1, 2, 2, 1}));
+  EXPECT_TRUE(holds(jit([](In a) { return unique_counts(a); })(x).values, {0, 1, 3, 5}));
+  EXPECT_TRUE(holds(jit([](In a) { return unique_inverse(a); })(x).values, {0, 1, 3, 5}));
+}
+
 TEST_F(ArrayOps, LongAndManyRowsSortStably) {
   on_each_target([](AbstractContext& on) {
     constexpr std::int64_t length = 3001;
@@ -110,8 +122,8 @@ TEST_F(ArrayOps, LongAndManyRowsSortStably) {
     for (std::int64_t start = 0; start < x.size(); start += length) {
       const auto row = places.begin() + start;
       std::iota(row, row + length, 0);
-      std::stable_sort(row, row + length, [&](std::int64_t a, std::int64_t b) {
-        return values.begin()[start + a] > values.begin()[start + b];
+      std::sort(row, row + length, [&](std::int64_t a, std::int64_t b) {
+        return std::pair(values.begin()[start + a], b) > std::pair(values.begin()[start + b], a);
       });
     }
     const Tensor expected = on.tensor(places, x.shape());

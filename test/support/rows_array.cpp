@@ -58,7 +58,35 @@ std::int64_t length_of(Given sample) { return sample.inputs[0].shape[sample.axis
 std::int64_t modulo(std::int64_t a, std::int64_t b) { return (a % b + b) % b; }
 bool is_before(Number a, Number b) { return !std::isnan(a) && (std::isnan(b) || a < b); }
 
+/// The index from `first` to `last` that `i` stands for.
+std::int64_t folded(Border border, std::int64_t i, std::int64_t first, std::int64_t last) {
+  if (border == Border::edge || first == last) return std::clamp(i, first, last);
+  if (border == Border::wrap) return first + modulo(i - first, last - first + 1);
+  while (i < first || i > last) i = 2 * std::clamp(i, first, last) - i;
+  return i;
+}
+
 /// `ints` holds the widths before each axis, and then those after.
+template <Border Kind>
+Expected padded(Given sample) {
+  const Array& x = sample.inputs[0];
+  const int rank = x.shape.rank();
+  const Dims before = sample.ints.range(0, rank);
+  const Dims after = sample.ints.range(rank, 2 * rank);
+  Shape shape = x.shape;
+  for (int axis = 0; axis < rank; ++axis) shape[axis] += before[axis] + after[axis];
+  return {generate(x.dtype, shape, [&](Dims index) {
+    for (int axis = 0; axis < rank; ++axis) {
+      const std::int64_t first = std::max<std::int64_t>(-before[axis], 0);
+      const std::int64_t last = x.shape[axis] - 1 + std::min<std::int64_t>(after[axis], 0);
+      const std::int64_t i = index[axis] - before[axis];
+      if (Kind == Border::constant && (i < first || i > last)) return sample.inputs[1].values[0];
+      index[axis] = folded(Kind, i, first, last);
+    }
+    return x[index];
+  })};
+}
+
 template <Border Kind>
 OpCase pad_row(const char* name) {
   std::vector<Form> list{{{Shape{}, {}}},
@@ -77,29 +105,7 @@ OpCase pad_row(const char* name) {
     return pad(in[0], ints.range(0, in[0].rank()), ints.range(in[0].rank(), ints.rank()), Kind,
                in[1]);
   };
-  return row(name, any, forms(list), run, [](Given sample) {
-    const Array& x = sample.inputs[0];
-    const int rank = x.shape.rank();
-    Shape shape = x.shape;
-    for (int axis = 0; axis < rank; ++axis)
-      shape[axis] += sample.ints[axis] + sample.ints[rank + axis];
-    return Expected{generate(x.dtype, shape, [&](Dims index) {
-      for (int axis = 0; axis < rank; ++axis) {
-        const std::int64_t first = std::max<std::int64_t>(-sample.ints[axis], 0);
-        const std::int64_t last =
-            x.shape[axis] - 1 + std::min<std::int64_t>(sample.ints[rank + axis], 0);
-        std::int64_t& i = index[axis] -= sample.ints[axis];
-        while (i < first || i > last) {
-          if (Kind == Border::constant) return sample.inputs[1].values[0];
-          const std::int64_t end = i < first ? first : last;
-          if (Kind == Border::wrap) i = first + modulo(i - first, last - first + 1);
-          if (Kind == Border::reflect) i = 2 * end - i;
-          if (Kind == Border::edge || first == last) i = end;
-        }
-      }
-      return x[index];
-    })};
-  });
+  return row(name, any, forms(list), run, padded<Kind>);
 }
 
 template <bool IsLower>
@@ -107,7 +113,8 @@ Expected triangle(Given sample) {
   const Array& x = sample.inputs[0];
   return {generate(x.dtype, x.shape, [&](const Dims& index) {
     const std::int64_t diagonal = index[-1] - index[-2];
-    return (IsLower ? diagonal <= sample.ints[0] : diagonal >= sample.ints[0]) ? x[index] : 0;
+    const bool is_kept = IsLower ? diagonal <= sample.ints[0] : diagonal >= sample.ints[0];
+    return is_kept ? x[index] : 0;
   })};
 }
 
@@ -130,9 +137,9 @@ Expected sorted(Given sample) {
   return {each_line(sample, GivesPlaces ? int64 : sample.dtype, count, [&](const Line& line) {
     std::vector<std::size_t> places(line.size());
     std::iota(places.begin(), places.end(), 0);
-    std::ranges::stable_sort(places, [&](std::size_t a, std::size_t b) {
-      return Direction == Order::ascending ? is_before(line[a], line[b])
-                                           : is_before(line[b], line[a]);
+    std::ranges::sort(places, [&](std::size_t a, std::size_t b) {
+      if (is_before(line[a], line[b])) return Direction == Order::ascending;
+      return is_before(line[b], line[a]) ? Direction == Order::descending : a < b;
     });
     Line result;
     for (const std::size_t place : std::span(places).first(static_cast<std::size_t>(count)))

@@ -31,6 +31,17 @@ concept Text = std::is_convertible_v<const T&, std::string_view>;
 template <class T>
 struct Members {};
 
+/// The same for one of rt's own structs, from pointers to its members.
+template <auto... Pointers>
+struct ListedMembers {
+  static constexpr bool is_adapted = true;
+
+  template <class Value, class Visit>
+  static void for_each(Value& value, const Visit& visit) {
+    (visit(value.*Pointers), ...);
+  }
+};
+
 /// Calls `leaf` on each leaf in order, and `branch` with the length of each range or optional.
 template <class Tree, class Leaf, class Branch>
 void walk(Tree& tree, const Leaf& leaf, const Branch& branch) {

@@ -101,8 +101,8 @@ inline Tensor arange(AbstractContext& context, Scalar start, Scalar stop, Scalar
   const std::uint64_t by = step.to_bits(int64);
   const auto as_signed = [](std::uint64_t bits) { return static_cast<std::int64_t>(bits); };
   std::uint64_t count = 0;
-  if (stride > 0 && as_signed(first) < as_signed(end)) count = (end - first - 1) / by + 1;
-  if (stride < 0 && as_signed(first) > as_signed(end)) count = (first - end - 1) / -by + 1;
+  if (as_signed(by) > 0 && as_signed(first) < as_signed(end)) count = (end - first - 1) / by + 1;
+  if (as_signed(by) < 0 && as_signed(first) > as_signed(end)) count = (first - end - 1) / -by + 1;
   if (count > INT64_MAX) refuse("that is no countable range");
   return detail::evenly_spaced(op, context, as_signed(first), as_signed(by),
                                as_signed(first + (count - 1) * by), as_signed(count), dtype);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string_view>
 
+#include <rt/core/tree.hpp>
 #include <rt/ops/cumulative.hpp>
 #include <rt/ops/searching.hpp>
 #include <rt/ops/selection.hpp>
@@ -60,6 +61,10 @@ struct UniqueAll {
   Tensor inverse_indices;  ///< For each element, which of the values it is.
   Tensor counts;           ///< How often each value occurs.
 };
+template <>
+struct detail::Members<UniqueAll> : ListedMembers<&UniqueAll::values, &UniqueAll::indices,
+                                                  &UniqueAll::inverse_indices, &UniqueAll::counts> {
+};
 
 inline UniqueAll unique_all(const Tensor& x) {
   const detail::Runs runs("unique_all", x);
@@ -69,6 +74,9 @@ inline UniqueAll unique_all(const Tensor& x) {
 struct UniqueCounts {
   Tensor values;
   Tensor counts;
+};
+template <>
+struct detail::Members<UniqueCounts> : ListedMembers<&UniqueCounts::values, &UniqueCounts::counts> {
 };
 
 inline UniqueCounts unique_counts(const Tensor& x) {
@@ -80,6 +88,9 @@ struct UniqueInverse {
   Tensor values;
   Tensor inverse_indices;
 };
+template <>
+struct detail::Members<UniqueInverse>
+    : ListedMembers<&UniqueInverse::values, &UniqueInverse::inverse_indices> {};
 
 inline UniqueInverse unique_inverse(const Tensor& x) {
   const detail::Runs runs("unique_inverse", x);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include <rt/core/tree.hpp>
 #include <rt/ops/key_sort.hpp>
 #include <rt/ops/views.hpp>
 
@@ -56,6 +57,8 @@ struct TopK {
   Tensor values;
   Tensor indices;  ///< int64
 };
+template <>
+struct detail::Members<TopK> : ListedMembers<&TopK::values, &TopK::indices> {};
 
 /// The first `k` of `sort` and of `argsort`, without sorting the rest.
 inline TopK top_k(const Tensor& x, std::int64_t k, std::int64_t axis = -1,
