@@ -90,7 +90,7 @@ Managed* export_tensor(const Tensor& x, std::optional<Stream> stream) {
   auto* owner = new Owner{lend(has_stride_below(0, value) ? dense_copy(value) : value, stream)};
   Loan& loan = owner->loan;
   owner->managed.dl_tensor = {.data = value.size() == 0 ? nullptr : loan.data,
-                              .device = encode(*loan.device),
+                              .device = encode(value.device()),
                               .ndim = value.rank(),
                               .dtype = encode(value.dtype()),
                               .shape = loan.spec.shape.begin(),

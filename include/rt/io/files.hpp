@@ -179,13 +179,13 @@ class AtomicFile {
   /// `create` fails with EEXIST for a name that is taken.
   template <class Create>
   void take_a_name(const Create& create) {
-    for (std::size_t attempt = 0; temporary_.empty(); ++attempt) {
+    for (std::size_t attempt = 0;; ++attempt) {
       std::filesystem::path name = folder_ / join(".rt-", ::getpid(), '-', attempt, ".tmp");
       if (create(name.c_str())) {
         temporary_ = std::move(name);
-      } else if (errno != EEXIST) {
-        fail_with_errno("create a file in its folder");
+        return;
       }
+      if (errno != EEXIST) fail_with_errno("create a file in its folder");
     }
   }
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -44,9 +45,9 @@ class MappedFile {
   void drop_pages(std::string_view part) const {
     // A fault maps the pages around its own too, up to a huge page.
     constexpr std::size_t huge_page = std::size_t{2} << 20;
-    const auto offset =
-        std::bit_cast<std::size_t>(part.data()) - std::bit_cast<std::size_t>(start_);
-    if (offset >= size_) return;
+    const std::less<> is_before;
+    if (is_before(part.data(), start_) || !is_before(part.data(), start_ + size_)) return;
+    const auto offset = static_cast<std::size_t>(part.data() - start_);
     const std::size_t first = offset - offset % huge_page;
     ::madvise(start_ + first, std::min(offset + part.size(), size_) - first, MADV_DONTNEED);
   }
