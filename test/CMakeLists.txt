@@ -38,6 +38,7 @@ endfunction()
 # and with a GPU in cuda/.
 add_library(rt_runtime_cases OBJECT
   runtime/async_test.cpp
+  runtime/borrowing_test.cpp
   runtime/cancellation_test.cpp
   runtime/copies_test.cpp
   runtime/custom_kernel_test.cpp
@@ -49,7 +50,8 @@ add_library(rt_runtime_cases OBJECT
   runtime/threads_test.cpp
   runtime/transfers_test.cpp
   support/accelerator.cpp)
-target_link_libraries(rt_runtime_cases PUBLIC rt_test_support PRIVATE rt::profiler rt_warnings)
+target_link_libraries(rt_runtime_cases
+  PUBLIC rt_test_support PRIVATE rt::dlpack rt::profiler rt_warnings)
 
 rt_add_test(rt_runtime_tests
   allocator_laws_test.cpp
@@ -96,8 +98,9 @@ rt_add_test(rt_tests
 
 rt_add_test(rt_math_tests math_test.cpp LIBRARIES rt::saved_function)
 
-rt_add_test(rt_saving_tests saved_file_test.cpp saved_function_test.cpp
-  LIBRARIES rt::saved_function)
+rt_add_test(rt_saving_tests
+  interop_test.cpp saved_file_test.cpp saved_function_test.cpp tensor_files_test.cpp
+  LIBRARIES rt::dlpack rt::io rt::saved_function)
 target_compile_definitions(rt_saving_tests PRIVATE RT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
 rt_add_test(rt_random_programs
@@ -119,6 +122,7 @@ target_compile_definitions(rt_standalone PRIVATE RT_NO_XBYAK)
 add_test(NAME Standalone.RunsWithoutXbyak COMMAND rt_standalone)
 
 add_subdirectory(compile)
+add_subdirectory(fuzz)
 add_subdirectory(onnx)
 
 # A program that does not link rt::cuda has nothing of CUDA in it. The last test is the control.
@@ -144,7 +148,7 @@ foreach(header IN LISTS headers)
   target_sources(rt_headers_alone PRIVATE ${source})
 endforeach()
 target_link_libraries(rt_headers_alone PRIVATE
-  rt::profiler rt::saved_function GTest::gtest rt_warnings)
+  rt::dlpack rt::profiler rt::saved_function GTest::gtest rt_warnings)
 target_compile_options(rt_headers_alone PRIVATE -O0 -g0)
 set_target_properties(rt_headers_alone PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
