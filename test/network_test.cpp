@@ -32,6 +32,7 @@ class Network : public OnCpu {
 };
 
 Unary slope_of(const Unary& f) {
+  // NOLINTNEXTLINE(*.NewDeleteLeaks): the analyser loses track of what a std::function owns
   return grad([f](const Tensor& x) { return sum(f(x)); });
 }
 
