@@ -51,7 +51,7 @@ add_library(rt_runtime_cases OBJECT
   runtime/transfers_test.cpp
   support/accelerator.cpp)
 target_link_libraries(rt_runtime_cases
-  PUBLIC rt_test_support PRIVATE rt::dlpack rt::profiler rt_warnings)
+  PUBLIC rt_test_support PRIVATE rt::dlpack rt::io rt::onnx rt::profiler rt_warnings)
 
 rt_add_test(rt_runtime_tests
   allocator_laws_test.cpp
@@ -148,7 +148,7 @@ foreach(header IN LISTS headers)
   target_sources(rt_headers_alone PRIVATE ${source})
 endforeach()
 target_link_libraries(rt_headers_alone PRIVATE
-  rt::dlpack rt::profiler rt::saved_function GTest::gtest rt_warnings)
+  rt::dlpack rt::io rt::onnx rt::profiler rt::saved_function GTest::gtest rt_warnings)
 target_compile_options(rt_headers_alone PRIVATE -O0 -g0)
 set_target_properties(rt_headers_alone PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 

@@ -3,7 +3,6 @@
 /// Loads ONNX models. Needs protozero; link `rt::onnx`. A file that only calls a model can include
 /// <rt/onnx/model.hpp>, which compiles much faster.
 
-#include <bit>
 #include <cstddef>
 #include <filesystem>
 #include <span>
@@ -71,8 +70,7 @@ namespace rt::onnx {
   std::vector<std::filesystem::path> folders;
   if (!options.data_folder.empty()) folders = {options.data_folder};
   return detail::in_the_name_of("onnx::load_from_bytes", [&] {
-    return detail::onnx::load_model(context,
-                                    {std::bit_cast<const char*>(bytes.data()), bytes.size()},
+    return detail::onnx::load_model(context, detail::bytes_at(bytes.data(), bytes.size()),
                                     {context, nullptr, folders}, options.jit);
   });
 }

@@ -14,8 +14,6 @@ using In = const Arguments&;
 using BinaryOp = Tensor (*)(const Operand&, const Operand&);
 
 constexpr Tolerance exact{};
-/// The array API leaves open which zero `maximum(0.0, -0.0)` gives.
-constexpr Tolerance either_zero{.ignores_sign_of_zero = true};
 /// In ULPs of the sum of the terms' magnitudes, which a lost or repeated term exceeds by far.
 constexpr Tolerance summed{.ulps = 4, .ignores_sign_of_zero = true};
 constexpr Smooth smooth = Smooth::almost_everywhere;
@@ -59,6 +57,7 @@ inline OpCase binary(const char* name, Domain domain, BinaryOp op,
 }
 
 std::vector<OpCase> array_rows();
+std::vector<OpCase> math_rows();
 std::vector<OpCase> network_rows();
 std::vector<OpCase> spatial_rows();
 

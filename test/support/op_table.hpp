@@ -43,7 +43,6 @@ struct OpCase {
 };
 
 const std::vector<OpCase>& op_cases();
-std::vector<OpCase> math_rows();
 
 enum class Mode : std::uint8_t { eager, jit };
 

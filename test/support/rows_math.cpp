@@ -230,7 +230,7 @@ std::vector<OpCase> activation_rows() {
 
 }  // namespace
 
-std::vector<OpCase> math_rows() {
+std::vector<OpCase> rows::math_rows() {
   std::vector<OpCase> all;
   for (const auto some : {exact_rows, transcendental_rows, activation_rows}) {
     for (const OpCase& op : some()) all.push_back(without_long_samples(op));

@@ -13,7 +13,7 @@ namespace rt::detail {
 /// One turn of a spinning wait. After many turns it lets other threads run.
 inline void relax(std::size_t turn) {
   if (turn % 256 == 255) return std::this_thread::yield();
-#if defined(__x86_64__)
+#ifdef __x86_64__
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   __asm__ volatile("yield");

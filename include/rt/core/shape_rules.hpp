@@ -340,6 +340,7 @@ inline List<Spec> inferred_specs(const Operation& operation, Inputs inputs) {
 inline const AbstractDevice& home_of_input(const Operation& operation, std::size_t input,
                                            const AbstractDevice& device) {
   const CustomKernel* kernel = operation.kernel_for(device);
+  // NOLINTNEXTLINE(*-const-ref-from-parameter): a device is never a temporary
   return kernel != nullptr ? device.home(kernel->input(input)) : device;
 }
 

@@ -15,6 +15,7 @@
 namespace rt::detail {
 
 template <class T>
+// NOLINTNEXTLINE(modernize-type-traits): the variable would be a hard error
 concept TupleLike = requires { std::tuple_size<T>::value; };
 
 template <class T>

@@ -44,6 +44,7 @@ struct VariableState {
   }
 
   /// An empty replacement undoes the first assignment.
+  // NOLINTNEXTLINE(bugprone-exception-escape): the handle is not empty where it is read
   void swap(Tensor& replacement) {
     if (!replacement.has_value()) {
       is_described_ = false;

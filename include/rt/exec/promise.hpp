@@ -58,6 +58,7 @@ struct Promise {
 /// op or a download, though not for an upload, and throws if the op failed.
 inline const Tensor& resolved(const Tensor& tensor) {
   Promise* promise = tensor.state().promise;
+  // NOLINTNEXTLINE(*-const-ref-from-parameter): the caller holds the handle
   return promise != nullptr ? await(*promise) : tensor;
 }
 

@@ -18,8 +18,9 @@ class Fields {
   Fields(std::string_view name, std::string_view bytes)
       : name_(name), reader_(bytes.data(), bytes.size()) {}
 
-  /// The number of the next field, or 0 at the end.
-  std::uint32_t next() { return reader_.next() ? reader_.tag() : 0; }
+  /// Moves to the next field, unless this was the last.
+  bool next() { return reader_.next(); }
+  [[nodiscard]] std::uint32_t field() const { return reader_.tag(); }
   void skip() { reader_.skip(); }
 
   std::string_view bytes() {

@@ -25,6 +25,7 @@ inline const AbstractDevice& device_like(const Runtime& runtime, std::string_vie
     if (each->name() == name) return *each;
     if (found == nullptr && each->type() == name.substr(0, name.find(':'))) found = each;
   }
+  // NOLINTNEXTLINE(*-const-ref-from-parameter): a device is never a temporary
   return found != nullptr ? *found : home;
 }
 

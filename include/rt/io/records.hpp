@@ -146,9 +146,10 @@ class Decoder : public Fields {
 
   /// The number of the next field that may not be skipped, or 0 at the end.
   std::uint32_t next_required() {
-    std::uint32_t field = 0;
-    while ((field = next()) >= first_optional_field) skip();
-    return field;
+    for (; next(); skip()) {
+      if (field() < first_optional_field) return field();
+    }
+    return 0;
   }
 
   [[noreturn]] void refuse_field() const { refuse_unknown(place()); }

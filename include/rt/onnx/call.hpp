@@ -95,9 +95,10 @@ class Call {
     }
     activation_.evaluation.note_cuts(x.size());
     const Tensor words = bitcast(astype(reshape(x, {x.size()}), dtype_of<T>()), int64);
-    std::vector<T> elements;
-    for (std::int64_t i = 0; i < x.size(); ++i) {
-      elements.push_back(std::bit_cast<T>(concrete_value(reshape(slice(words, 0, i, i + 1), {}))));
+    std::vector<T> elements(static_cast<std::size_t>(x.size()));
+    for (std::int64_t i = 0; T & element : elements) {
+      element = std::bit_cast<T>(concrete_value(reshape(slice(words, 0, i, i + 1), {})));
+      ++i;
     }
     return elements;
   }

@@ -57,11 +57,12 @@ inline DType dtype_from(std::int64_t code) {
 /// A `StringStringEntryProto`.
 inline std::pair<Bytes, Bytes> decode_entry(Bytes bytes) {
   std::pair<Bytes, Bytes> entry;
-  for (Fields in("an entry", bytes); const std::uint32_t field = in.next();) {
-    if (field > 2) {
+  for (Fields in("an entry", bytes); in.next();) {
+    if (in.field() > 2) {
       in.skip();
     } else {
-      (field == 1 ? entry.first : entry.second) = in.bytes();
+      Bytes& part = in.field() == 1 ? entry.first : entry.second;
+      part = in.bytes();
     }
   }
   return entry;
@@ -80,8 +81,8 @@ struct TensorMessage {
 
   static TensorMessage decode(Bytes bytes) {
     TensorMessage tensor{bytes};
-    for (Fields in("a tensor", bytes); const std::uint32_t field = in.next();) {
-      switch (field) {
+    for (Fields in("a tensor", bytes); in.next();) {
+      switch (in.field()) {
         case 1: in.each_integer([&](std::int64_t size) { tensor.shape.push_back(size); }); break;
         case 2: tensor.type = in.integer(); break;
         case 8: tensor.name = in.bytes(); break;
@@ -118,8 +119,8 @@ struct AttributeMessage {
     AttributeMessage attribute;
     std::int64_t type = 0;
     const auto add_integer = [&](std::int64_t each) { attribute.integers.push_back(each); };
-    for (Fields in("an attribute", bytes); const std::uint32_t field = in.next();) {
-      switch (field) {
+    for (Fields in("an attribute", bytes); in.next();) {
+      switch (in.field()) {
         case 1: attribute.name = in.bytes(); break;
         case 2:
         case 7: attribute.add_reals(in.fixed_elements(Fields::Wire::fixed32)); break;
@@ -163,8 +164,8 @@ struct NodeMessage {
 
   static NodeMessage decode(Bytes bytes) {
     NodeMessage node;
-    for (Fields in("a node", bytes); const std::uint32_t field = in.next();) {
-      switch (field) {
+    for (Fields in("a node", bytes); in.next();) {
+      switch (in.field()) {
         case 1: add_entry(node.inputs, in.bytes()); break;
         case 2: add_entry(node.outputs, in.bytes()); break;
         case 3: node.name = in.bytes(); break;
@@ -182,8 +183,8 @@ struct NodeMessage {
 /// The last field `wanted` of a message, which holds bytes.
 inline std::optional<Bytes> find_field(std::string_view name, Bytes bytes, std::uint32_t wanted) {
   std::optional<Bytes> found;
-  for (Fields in(name, bytes); const std::uint32_t field = in.next();) {
-    if (field == wanted) {
+  for (Fields in(name, bytes); in.next();) {
+    if (in.field() == wanted) {
       found = in.bytes();
     } else {
       in.skip();
@@ -204,8 +205,8 @@ struct PortMessage {
     const std::optional<Bytes> tensor =
         find_field("a type", find_field("a value", bytes, 2).value_or(""), 1);
     PortMessage value{{std::string(name_of_value(bytes))}, tensor.has_value()};
-    for (Fields in("a type", tensor.value_or("")); const std::uint32_t field = in.next();) {
-      switch (field) {
+    for (Fields in("a type", tensor.value_or("")); in.next();) {
+      switch (in.field()) {
         case 1: value.type = in.integer(); break;
         case 2: value.port.shape = decode_shape(in.bytes()); break;
         default: in.skip();
@@ -217,8 +218,8 @@ struct PortMessage {
  private:
   static rt::onnx::Dimension decode_dimension(Bytes bytes) {
     rt::onnx::Dimension axis;
-    for (Fields in("a dimension", bytes); const std::uint32_t field = in.next();) {
-      switch (field) {
+    for (Fields in("a dimension", bytes); in.next();) {
+      switch (in.field()) {
         case 1: axis.size = in.integer(); break;
         case 2: axis.name = in.bytes(); break;
         default: in.skip();
@@ -230,8 +231,8 @@ struct PortMessage {
 
   static std::vector<rt::onnx::Dimension> decode_shape(Bytes bytes) {
     std::vector<rt::onnx::Dimension> axes;
-    for (Fields in("a shape", bytes); const std::uint32_t field = in.next();) {
-      if (field != 1) {
+    for (Fields in("a shape", bytes); in.next();) {
+      if (in.field() != 1) {
         in.skip();
       } else if (axes.size() < max_rank) {
         axes.push_back(decode_dimension(in.bytes()));
@@ -255,8 +256,8 @@ struct GraphMessage {
 
   static GraphMessage decode(Bytes bytes) {
     GraphMessage graph;
-    for (Fields in("a graph", bytes); const std::uint32_t field = in.next();) {
-      switch (field) {
+    for (Fields in("a graph", bytes); in.next();) {
+      switch (in.field()) {
         case 1: add_entry(graph.nodes, in.bytes()); break;
         case 5: add_entry(graph.initializers, in.bytes()); break;
         case 11: add_entry(graph.inputs, in.bytes()); break;
@@ -274,8 +275,8 @@ struct GraphMessage {
 /// Takes the version from an `OperatorSetIdProto`, if that is of the default domain.
 inline void decode_opset(Bytes bytes, std::int64_t& opset) {
   if (!normal_domain(find_field("an opset", bytes, 1).value_or("")).empty()) return;
-  for (Fields in("an opset", bytes); const std::uint32_t field = in.next();) {
-    if (field == 2) {
+  for (Fields in("an opset", bytes); in.next();) {
+    if (in.field() == 2) {
       opset = in.integer();
     } else {
       in.skip();
@@ -293,8 +294,8 @@ struct FunctionMessage {
 
   static FunctionMessage decode(Bytes bytes) {
     FunctionMessage function;
-    for (Fields in("a function", bytes); const std::uint32_t field = in.next();) {
-      switch (field) {
+    for (Fields in("a function", bytes); in.next();) {
+      switch (in.field()) {
         case 1: function.name = in.bytes(); break;
         case 4: add_entry(function.body.input_names, in.bytes()); break;
         case 5: add_entry(function.body.output_names, in.bytes()); break;
@@ -319,9 +320,9 @@ struct ModelMessage {
 
   static ModelMessage decode(Bytes bytes) {
     ModelMessage model;
-    for (Fields in("the model", bytes); const std::uint32_t field = in.next();) {
-      model.has_opsets |= field == 8;
-      switch (field) {
+    for (Fields in("the model", bytes); in.next();) {
+      model.has_opsets |= in.field() == 8;
+      switch (in.field()) {
         case 7: model.graph = in.bytes(); break;
         case 8: decode_opset(in.bytes(), model.opset); break;
         case 14: add_entry(model.metadata, in.bytes()); break;

@@ -23,6 +23,9 @@ using Tensors = std::map<std::string, Tensor>;
 class Model {
   using Program = detail::onnx::Program;
 
+  /// Enough for the padding of every axis.
+  static constexpr int largest_setting = 2 * max_rank;
+
   /// Inputs by their positions in the graph. A setting is no tensor, but part of the signature.
   using Data = std::vector<std::pair<std::size_t, Tensor>>;
   using Settings = std::vector<std::tuple<std::size_t, Shape, detail::onnx::Integers>>;
@@ -124,7 +127,7 @@ class Model {
       if (!input.port.accepts(tensor.spec())) {
         refuse_inputs("got ", tensor.spec(), " for ", input.port);
       }
-      if (input.is_setting && !tensor.is_traced() && tensor.size() <= 2 * max_rank) {
+      if (input.is_setting && !tensor.is_traced() && tensor.size() <= largest_setting) {
         const Scope now = eagerly(tensor.context());
         const Scope there = tensor.context().on(tensor.device());
         arguments.second.emplace_back(found->second, tensor.shape(),

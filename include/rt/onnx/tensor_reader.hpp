@@ -52,12 +52,12 @@ class TensorReader {
       const auto bytes = std::bit_cast<std::array<char, sizeof value>>(value);
       elements.append(bytes.data(), static_cast<std::size_t>(size_of(spec.dtype)));
     };
-    for (Fields in("a tensor", tensor); const std::uint32_t field = in.next();) {
-      if (field != wanted) {
+    for (Fields in("a tensor", tensor); in.next();) {
+      if (in.field() != wanted) {
         in.skip();
-      } else if (field == floats || field == doubles) {
+      } else if (in.field() == floats || in.field() == doubles) {
         elements +=
-            in.fixed_elements(field == floats ? Fields::Wire::fixed32 : Fields::Wire::fixed64);
+            in.fixed_elements(in.field() == floats ? Fields::Wire::fixed32 : Fields::Wire::fixed64);
       } else {
         in.each_integer(append);
       }

@@ -57,7 +57,7 @@ class EinsumLabels {
     const std::size_t place = labels.find(ellipsis);
     if (place != std::string::npos) labels.erase(place, ellipsis.size());
     if (labels.find_first_not_of(letters) != std::string::npos) {
-      refuse(join("may have only letters and one \"...\" in \"", term, '"'));
+      refuse(join(R"(may have only letters and one "..." in ")", term, '"'));
     }
     if (place != std::string::npos) labels.insert(place, digits.substr(digits.size() - axes));
     return labels;

@@ -109,6 +109,7 @@ inline Tensor pad(const Tensor& x, const Dims& before, const Dims& after,
       ints.push_back(std::clamp<std::int64_t>(before[axis], 0, added));
       ints.push_back(added - ints.back());
     }
+    // NOLINTNEXTLINE(readability-suspicious-call-argument)
     result = apply_op({.op = Op::composite, .composite = &op, .ints = ints}, result, fill);
   }
   return result;

@@ -39,6 +39,7 @@ inline Tensor at(const Tensor& x, const Dims& indices) {
 inline std::vector<Tensor> unstack(const Tensor& x, std::int64_t axis = 0) {
   const std::int64_t size = x.shape()[detail::checked_axis("unstack", axis, x.shape())];
   std::vector<Tensor> parts;
+  parts.reserve(static_cast<std::size_t>(size));
   for (std::int64_t i = 0; i < size; ++i) parts.push_back(at(x, i, axis));
   return parts;
 }

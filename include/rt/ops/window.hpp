@@ -36,7 +36,7 @@ inline Tensor move_axis(const Tensor& x, int from, int to) {
 [[gnu::cold]] inline Tensor among_zeros(const Tensor& x, int axis, std::int64_t length,
                                         std::int64_t start = 0, std::int64_t step = 1) {
   const std::int64_t room = (length - 1 - start) / step + 1;
-  const Tensor part = x.size(axis) > room ? slice(x, axis, 0, room) : x;
+  Tensor part = x.size(axis) > room ? slice(x, axis, 0, room) : x;
   if (part.size(axis) == length) return part;
   return apply_op({.op = Op::update_slice, .ints = {axis, start, part.size(axis), step}},
                   literal_zeros(x, x.shape().with(axis, length)), part);
@@ -47,7 +47,7 @@ inline Tensor move_axis(const Tensor& x, int from, int to) {
 [[gnu::cold]] inline Tensor skewed_sum(const Tensor& x, std::int64_t run, int axis,
                                        std::int64_t shift) {
   const std::int64_t runs = (x.size(0) - 1) / run + 1;
-  const Tensor padded =
+  Tensor padded =
       among_zeros(among_zeros(x, 0, runs * run), axis, x.size(axis) + (runs - 1) * shift);
   if (runs == 1) return padded;
   const Shape shape = padded.shape().with(0, run);

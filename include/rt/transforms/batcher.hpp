@@ -122,7 +122,7 @@ class Batcher final : public Replayer {
     }
     std::ranges::copy(results.values, outputs.begin());
     is_batched_[id] = results.is_batched[0];
-    while (++id < graph.nodes.size() && graph[id].op() == Op::result) {
+    for (++id; id < graph.nodes.size() && graph[id].op() == Op::result; ++id) {
       is_batched_[id] = results.is_batched[graph[id].payload];
     }
   }

@@ -76,6 +76,7 @@ class ForwardMode final : public AbstractContext {
     Tensor tangent;
   };
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): no handle here is empty
   ~ForwardMode() override {
     for (const Pair& pair : pairs_) --pair.value.state().followers;
   }

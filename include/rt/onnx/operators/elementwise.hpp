@@ -53,7 +53,7 @@ Values of_many(Call& in) {
 
 /// Integers round towards zero.
 inline Tensor truncated_quotient(const Operand& a, const Operand& b) {
-  const Tensor quotient = floor_divide(a, b);
+  Tensor quotient = floor_divide(a, b);
   if (!is_signed_integer(quotient.dtype())) return quotient;
   return where((quotient < 0) & (quotient * b != a), quotient + 1, quotient);
 }
