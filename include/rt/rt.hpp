@@ -10,6 +10,8 @@
 #include <rt/device/pool.hpp>
 #include <rt/device/simulated.hpp>
 #include <rt/exec/borrowed_threads.hpp>
+#include <rt/nn.hpp>
+#include <rt/ops.hpp>
 #include <rt/real_time.hpp>
 #include <rt/structs.hpp>
 #include <rt/transforms.hpp>
