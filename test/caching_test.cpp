@@ -98,6 +98,27 @@ TEST_F(CachingLaws, GrowingRequestsDoNotPileUp) {
   }
 }
 
+TEST_F(CachingLaws, SizesThatNeverRecurDoNotPileUpBesideLargeWeights) {
+  void* weights = cache.allocate(1000 * mebibyte, {});
+  for (std::size_t bytes = mebibyte; bytes < 20 * mebibyte; bytes += bytes / 50) {
+    cycle(bytes);
+    ASSERT_LE(ledger().in_use, 1050 * mebibyte);
+  }
+  cache.deallocate(weights, 1000 * mebibyte, {});
+}
+
+TEST_F(CachingLaws, ALoopSettlesOnItsBlocks) {
+  void* weights = cache.allocate(1000 * mebibyte, {});
+  const auto turn = [&] {
+    const std::size_t before = ledger().requests;
+    for (const std::size_t size : {30U, 60U, 90U, 120U, 150U}) cycle(size * mebibyte);
+    return ledger().requests - before;
+  };
+  for (int warming = 0; warming < 3; ++warming) turn();
+  EXPECT_EQ(turn(), 0U);
+  cache.deallocate(weights, 1000 * mebibyte, {});
+}
+
 TEST_F(CachingLaws, TheDestructorReturnsEverything) {
   {
     Caching<Recorded> brief;

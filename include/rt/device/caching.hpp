@@ -16,7 +16,9 @@ namespace rt {
 /// work is ordered after the old, so neither call ever waits for the device.
 ///
 /// Sizes round up by at most an eighth. The cache goes back to `Source` when that runs out, or when
-/// it would grow past the most that was ever in use (or 64 MiB, if that is more).
+/// it has outgrown its allowance and still cannot serve a request. The allowance grows by each
+/// block that was given back and then wanted again, so a loop settles, and sizes that never recur
+/// do not pile up. It stays within the most that was ever in use (or 64 MiB, if that is more).
 template <Allocator Source>
 class Caching {
  public:
@@ -31,7 +33,7 @@ class Caching {
     const std::scoped_lock lock(mutex_);
     void* block = reuse(size, stream);
     if (block == nullptr) {
-      if (cached() > std::max(upstream_.stats.peak, smallest_cache)) release_cache();
+      make_room_for(size);
       block = upstream_.take(size.bytes, stream);
     }
     if (block == nullptr && cached() > 0) {
@@ -65,8 +67,9 @@ class Caching {
 
  private:
   static constexpr std::size_t largest_request = std::size_t{1} << 62;
-  static constexpr std::size_t smallest_cache = std::size_t{64} << 20;
+  static constexpr std::size_t mebibyte = std::size_t{1} << 20;
   static constexpr std::size_t classes_per_doubling = 8;
+  static constexpr std::size_t classes = 55 * classes_per_doubling;
 
   struct SizeClass {
     std::size_t index;
@@ -102,6 +105,18 @@ class Caching {
     return nullptr;
   }
 
+  void make_room_for(SizeClass size) {
+    if (std::uint32_t& count = given_back_.at(size.index); count > 0) {
+      --count;
+      allowance_ = std::min(allowance_ + size.bytes, std::max(upstream_.stats.peak, 64 * mebibyte));
+    }
+    if (cached() <= allowance_) return;
+    for (std::size_t index = 0; index < classes; ++index) {
+      given_back_.at(index) += static_cast<std::uint32_t>(free_.at(index).size());
+    }
+    release_cache();
+  }
+
   void release_cache() noexcept {
     for (detail::List<FreeBlock>& blocks : free_) {
       for (const FreeBlock& free : blocks) upstream_.give_back(free.block, free.bytes, free.stream);
@@ -111,7 +126,9 @@ class Caching {
 
   std::mutex mutex_;
   detail::Upstream<Source> upstream_;
-  std::array<detail::List<FreeBlock>, 55 * classes_per_doubling> free_;
+  std::array<detail::List<FreeBlock>, classes> free_;
+  std::array<std::uint32_t, classes> given_back_{};
+  std::size_t allowance_ = 16 * mebibyte;
 };
 
 }  // namespace rt
