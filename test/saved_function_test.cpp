@@ -311,6 +311,14 @@ TEST_F(Saving, AnOpKeepsItsRuleOnlyIfItIsRegistered) {
   }
 }
 
+TEST_F(Saving, ARegisteredOpDoesNotReplaceANamesakeOfRtsOwn) {
+  const Tensor x = ctx.full({2, 2}, 2);
+  const Bytes bytes = saved([](const Tensor& a) { return tril(a); }, x);
+  static constexpr Composite namesake{"tril", cube_parts};
+  register_op(ctx, namesake, 2);
+  EXPECT_TRUE(holds(load_from_bytes(ctx, bytes)({x})[0], {2, 0, 2, 2}));
+}
+
 TEST_F(Saving, ACustomGradientIsRefusedOnlyWhereItsRuleIsNeeded) {
   const Variable w(vec({3}));
   const Tensor x = vec({2});

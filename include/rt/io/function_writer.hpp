@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include <rt/by_name/registry.hpp>
 #include <rt/control/while_loop.hpp>
 #include <rt/io/container.hpp>
 #include <rt/io/own_composites.hpp>
@@ -96,8 +97,14 @@ class GraphWriter {
       return;
     }
     record.name = "user_op";
-    record.label = composite.name;
     record.has_gradient_rule = composite.gradient != nullptr;
+    // Most of rt's own composites are just their parts, and must not pass for a user's op of the
+    // name.
+    const auto registered = find_registered(runtime_, composite.name);
+    if (record.has_gradient_rule || !composite.kernels.empty() ||
+        (registered && registered->composite == &composite)) {
+      record.label = composite.name;
+    }
     if (composite.decompose == nullptr) return;
     // An op that ran its own kernel here may have none where it is loaded.
     const Graph body = GraphContext::decompose(runtime_, graph_, node);
