@@ -207,6 +207,15 @@ TEST_F(OnnxModel, LoopsUntilItsDataSays) {
   EXPECT_TRUE(holds(all({{"x", vec({60})}}).at("y"), {120}));
 }
 
+TEST_F(OnnxModel, ABodyMayEndALoopThatStartsWithNoCondition) {
+  for (const char* count : {"n", ""}) {
+    const onnx::Model loaded =
+        from(input("x") + integers("n", {}, {20}) +
+             node("Loop", {count, "", "x"}, {"y"}, body(doubling_up_to_100())));
+    EXPECT_TRUE(holds(loaded({{"x", vec({1})}}).at("y"), {128}));
+  }
+}
+
 TEST_F(OnnxModel, ALoopMayGrowItsState) {
   const Text turn =
       node("Identity", {"c"}, {"go"}) + node("Concat", {"a", "x"}, {"b"}, with_ints("axis", {0}));

@@ -83,14 +83,15 @@ class Loop {
     return {in_.context().full({}, number, dtype), true};
   }
 
-  /// Gives the condition, the carried values and the turn's results.
+  /// Gives the condition, the carried values and the turn's results. As in ONNX Runtime, the
+  /// condition counts even if the node has none to start with.
   [[nodiscard]] std::tuple<Value, Values, Values> turn(const Value& number,
                                                        const Values& carried) const {
     Values condition =
         run_graph(body_, in_.activation(), joined({number, known(true, bool_)}, carried));
     Values next = take_tail(condition, 1);
     Values results = take_tail(next, carried.size());
-    return {in_.has(1) ? condition[0] : known(true, bool_), std::move(next), std::move(results)};
+    return {condition[0], std::move(next), std::move(results)};
   }
 
   /// For a body that never stops the loop.
@@ -129,8 +130,7 @@ class Loop {
   }
 
   Values unrolled() {
-    const std::int64_t limit = in_.has(0) ? limit_.value_or(in_.integer(0)) : INT64_MAX;
-    require(in_.has(0) || in_.has(1), "the loop has neither a count nor a condition");
+    const std::int64_t limit = in_.has(0) ? in_.integer(0) : INT64_MAX;
     Value condition = in_.has(1) ? in_.value(1) : known(true, bool_);
     std::vector<TensorVector> columns(body_.outputs.size() -
                                       std::min(body_.outputs.size(), 1 + carried_.size()));
