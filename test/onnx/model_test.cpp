@@ -29,6 +29,12 @@ class OnnxModel : public OnCpu {
     return with_graph("body", input("i", i64, {}) + input("c", boolean, {}) + input("a") + nodes +
                                   output("go", boolean) + output("b") + results);
   }
+  /// Keeps its state, and takes `row` from it.
+  static Text slicing_by_turn() {
+    return integers("one", {1}, {1}) + node("Reshape", {"i", "one"}, {"start"}) +
+           node("Add", {"start", "one"}, {"end"}) + node("Slice", {"a", "start", "end"}, {"row"}) +
+           node("Identity", {"c"}, {"go"}) + node("Identity", {"a"}, {"b"});
+  }
   static Text doubling_up_to_100() {
     return floats("top", {}, {100}) + node("Add", {"a", "a"}, {"b"}) +
            node("Less", {"b", "top"}, {"go"});
@@ -214,6 +220,16 @@ TEST_F(OnnxModel, ABodyMayEndALoopThatStartsWithNoCondition) {
              node("Loop", {count, "", "x"}, {"y"}, body(doubling_up_to_100())));
     EXPECT_TRUE(holds(loaded({{"x", vec({1})}}).at("y"), {128}));
   }
+}
+
+TEST_F(OnnxModel, ALoopOverNoRowsNeedsNoFirstTurn) {
+  const onnx::Model loaded =
+      from(input("x") + node("Size", {"x"}, {"n"}) +
+           node("Loop", {"n", "", "x"}, {"", "y"},
+                body(slicing_by_turn() + node("Reshape", {"row", "one"}, {"r"}),
+                     field(12, value("r", f32, {1})))));
+  EXPECT_TRUE(holds(loaded({{"x", vec({5, 6})}}).at("y"), {5, 6}));
+  EXPECT_EQ(loaded({{"x", ctx.zeros({0})}}).at("y").shape(), (Shape{0, 1}));
 }
 
 TEST_F(OnnxModel, ALoopMayGrowItsState) {

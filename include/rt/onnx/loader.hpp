@@ -134,6 +134,8 @@ class Loader {
       graph.nodes.push_back(link_node(NodeMessage::decode(bytes), names, depth));
     }
     for (const Bytes name : message.output_names) graph.outputs.push_back(names.find(name));
+    for (const Bytes bytes : message.outputs)
+      graph.declared_outputs.push_back(PortMessage::decode(bytes).spec());
     names.levels.pop_back();
     sort_nodes(graph.nodes);
     std::vector<Slot> outer = prune(graph, first);

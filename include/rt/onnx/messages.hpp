@@ -215,6 +215,14 @@ struct PortMessage {
     return value;
   }
 
+  /// With defaults for all that it leaves open.
+  [[nodiscard]] Spec spec() const {
+    Spec declared{element_type(type).dtype.value_or(float32), {}};
+    for (const auto& axis : port.shape.value_or(std::vector<rt::onnx::Dimension>()))
+      declared.shape.push_back(axis.size.value_or(0));
+    return declared;
+  }
+
  private:
   static rt::onnx::Dimension decode_dimension(Bytes bytes) {
     rt::onnx::Dimension axis;

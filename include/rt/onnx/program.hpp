@@ -114,6 +114,7 @@ struct Graph {
   const Function* owner = nullptr;
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
+  std::vector<Spec> declared_outputs;  ///< A size that varies is 0.
   std::vector<Initializer> initializers;
   std::vector<Node> nodes;
 };

@@ -141,20 +141,33 @@ class Loop {
       std::tie(condition, carried_, results) = turn(known(number, int64), carried_);
       for (std::size_t i = 0; i < results.size(); ++i) columns[i].push_back(results[i].tensor);
     }
-    if (!columns.empty() && columns[0].empty()) {
-      limit_ = 0;
-      return joined(carried_, empty_results());
-    }
     Values outputs = carried_;
+    if (!columns.empty() && columns[0].empty()) {
+      for (const auto& [dtype, shape] : result_specs())
+        outputs.emplace_back(in_.context().zeros(with_no_rows(shape), dtype));
+      return outputs;
+    }
     for (const TensorVector& column : columns) outputs.emplace_back(stack(column));
     return outputs;
   }
 
-  /// Only a turn can tell their dtypes and shapes.
-  [[nodiscard]] Values empty_results() const {
-    Values results = std::get<2>(turn(known(0, int64), carried_));
-    for (Value& result : results) result = slice(expand_dims(result.tensor, 0), 0, 0, 0);
-    return results;
+  static Shape with_no_rows(const Shape& row) {
+    Shape shape{0};
+    for (const std::int64_t size : row) shape.push_back(size);
+    return shape;
+  }
+
+  /// Of a turn's results. A first turn tells them best, but need not work in a loop that has none.
+  [[nodiscard]] std::vector<Spec> result_specs() const {
+    std::vector<Spec> specs;
+    try {
+      for (const Tensor& result : tensors_in(std::get<2>(turn(known(0, int64), carried_))))
+        specs.push_back(result.spec());
+      return specs;
+    } catch (const Error&) {
+      specs = body_.declared_outputs;
+      return take_tail(specs, 1 + carried_.size());
+    }
   }
 
   Call& in_;
