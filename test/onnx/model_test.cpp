@@ -240,6 +240,29 @@ TEST_F(OnnxModel, ALoopMayGrowItsState) {
   EXPECT_TRUE(holds(loaded({{"x", vec({1, 2})}}).at("y"), {1, 2, 1, 2, 1, 2}));
 }
 
+TEST_F(OnnxModel, ScansABodyWhoseShapesDependOnData) {
+  const Text turn = input("row") + node("Cast", {"row"}, {"mask"}, with_ints("to", {boolean})) +
+                    node("Compress", {"row", "mask"}, {"kept"}) +
+                    node("ReduceProd", {"kept"}, {"product"}) + output("product");
+  const onnx::Model loaded = from(
+      input("x", f32, {-1, 2}) +
+      node("Scan", {"x"}, {"y"}, with_ints("num_scan_inputs", {1}) + with_graph("body", turn)));
+  EXPECT_TRUE(holds(loaded({{"x", ctx.tensor<float>({2, 3, 0, 5}, {2, 2})}}).at("y"), {6, 5}));
+  EXPECT_EQ(loaded({{"x", ctx.ones({100, 2})}}).at("y").size(), 100);
+  EXPECT_LT(loaded.stats().traces, 40U) << "a long run goes op by op";
+}
+
+TEST_F(OnnxModel, UnrolledLoopsDoNotCountAsCuts) {
+  Text graph = input("x0") + integers("n", {}, {2}) + node("Identity", {"x30"}, {"y"});
+  for (int i = 0; i < 30; ++i) {
+    graph += node("Loop", {"n", "", detail::join('x', i)}, {detail::join('x', i + 1)},
+                  body(slicing_by_turn(), output("row")));
+  }
+  const onnx::Model loaded = from(graph);
+  EXPECT_TRUE(holds(loaded({{"x0", vec({1, 2})}}).at("y"), {1, 2}));
+  EXPECT_EQ(loaded.stats().compilations, 1U);
+}
+
 TEST_F(OnnxModel, CallsLocalFunctionsWithTheirAttributes) {
   const Text local = in_domain("local");
   const Text leaky = function(

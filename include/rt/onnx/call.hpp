@@ -26,7 +26,8 @@ class Evaluation {
   Evaluation(AbstractContext& its_context, bool may_give_up)
       : context(its_context), may_give_up_(may_give_up) {}
 
-  void note_cuts(std::int64_t count) { spend(cuts_left_, count); }
+  /// Only once it is made: an attempt at a branch or a loop may fail for want of one.
+  void note_cut() { spend(cuts_left_, 1); }
   void note_unrolled(std::size_t nodes) { spend(nodes_left_, static_cast<std::int64_t>(nodes)); }
 
   AbstractContext& context;
@@ -93,11 +94,11 @@ class Call {
       const Scope now = eagerly(context());
       return astype(x, dtype_of<T>()).template to_vector<T>();
     }
-    activation_.evaluation.note_cuts(x.size());
     const Tensor words = bitcast(astype(reshape(x, {x.size()}), dtype_of<T>()), int64);
     std::vector<T> elements(static_cast<std::size_t>(x.size()));
     for (std::int64_t i = 0; T & element : elements) {
       element = std::bit_cast<T>(concrete_value(reshape(slice(words, 0, i, i + 1), {})));
+      activation_.evaluation.note_cut();
       ++i;
     }
     return elements;

@@ -30,7 +30,9 @@ inline Values apply_operator(const Operator& op, Call& call) {
     for (Value& result : results) result.is_known = result.tensor.has_value();
     if (std::ranges::all_of(results, is_small)) return results;
   }
-  return op.run(call);
+  Values results = op.run(call);
+  if (op.uses.cuts && results[0].tensor.is_traced()) call.activation().evaluation.note_cut();
+  return results;
 }
 
 // NOLINTBEGIN(*-no-recursion): only as deep as functions nest

@@ -48,6 +48,8 @@ struct Uses {
   bool folds = true;
   /// Whether settings are usually computed with it, from other settings.
   bool relays = false;
+  /// Whether the shape of its result depends on data.
+  bool cuts = false;
 };
 
 constexpr Uses unfolded{.folds = false};

@@ -182,6 +182,34 @@ inline std::int64_t entry_of(const Call& in, std::string_view name, std::size_t 
   return index < list.size() ? list[index] : 0;
 }
 
+/// Like `scan`, and also for a `step` with shapes that depend on data.
+template <class Step>
+std::pair<TensorVector, TensorVector> scan_or_unroll(const Call& in, const Step& step,
+                                                     TensorVector state, const TensorVector& rows) {
+  try {
+    return scan(step, state, rows);
+  } catch (const Error&) {
+    const auto is_like_first = [&](const Tensor& x) {
+      return x.rank() > 0 && x.size(0) > 0 && x.size(0) == rows[0].size(0);
+    };
+    if (!is_tracing(in.context()) || rows.empty() || !std::ranges::all_of(rows, is_like_first))
+      throw;
+  }
+  std::vector<TensorVector> columns;
+  for (std::int64_t turn = 0; turn < rows[0].size(0); ++turn) {
+    in.activation().evaluation.note_unrolled(in.graph("body").nodes.size() + 1);
+    TensorVector row;
+    for (const Tensor& x : rows) row.push_back(at(x, turn));
+    TensorVector results;
+    std::tie(state, results) = step(state, row);
+    columns.resize(results.size());
+    for (std::size_t i = 0; i < results.size(); ++i) columns[i].push_back(results[i]);
+  }
+  TensorVector stacked;
+  for (const TensorVector& column : columns) stacked.push_back(stack(column));
+  return {state, stacked};
+}
+
 /// `state` is followed by the sequences.
 inline TensorVector scan_once(Call& in, TensorVector state) {
   const auto sequences =
@@ -199,7 +227,7 @@ inline TensorVector scan_once(Call& in, TensorVector state) {
     TensorVector results = take_tail(next, before.size());
     return std::pair(std::move(next), std::move(results));
   };
-  auto [last, results] = scan(step, state, rows);
+  auto [last, results] = scan_or_unroll(in, step, state, rows);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (entry_of(in, "scan_output_directions", i) != 0) results[i] = flip(results[i], 0);
     results[i] = moveaxis(results[i], 0, entry_of(in, "scan_output_axes", i));
@@ -211,10 +239,10 @@ inline TensorVector scan_once(Call& in, TensorVector state) {
 inline Values scan_over(Call& in) {
   if (in.opset() >= 9) return values_of(scan_once(in, tensors_in(in.values())));
   if (in.has(0)) fail(Code::unimplemented, "rt lacks sequence_lens");
-  const auto each = [&](std::tuple<> nothing, const TensorVector& inputs) {
+  const auto each = [&](const TensorVector& nothing, const TensorVector& inputs) {
     return std::pair(nothing, scan_once(in, inputs));
   };
-  return values_of(scan(each, std::tuple<>(), tensors_in(in.values(1))).second);
+  return values_of(scan_or_unroll(in, each, {}, tensors_in(in.values(1))).second);
 }
 
 inline constexpr auto control_operators = std::to_array<Operator>({

@@ -159,7 +159,7 @@ inline Values align_regions(Call& in) {
 }
 
 inline constexpr auto detection_operators = std::to_array<Operator>({
-    {"NonMaxSuppression", suppress_overlaps, unfolded},
+    {"NonMaxSuppression", suppress_overlaps, {.folds = false, .cuts = true}},
     {"RoiAlign", align_regions},
 });
 

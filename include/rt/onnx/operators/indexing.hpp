@@ -169,11 +169,11 @@ inline Values unique(Call& in) {
 
 // clang-format off
 inline constexpr auto indexing_operators = std::to_array<Operator>({
-    {"Compress", compressed},
+    {"Compress", compressed, {.cuts = true}},
     {"Gather", gathered, relay},
     {"GatherElements", gather_elements},
     {"GatherND", [](Call& in) { return Values{gather_nd(in[0], in[1], in.integer("batch_dims", 0))}; }},
-    {"NonZero", non_zero},
+    {"NonZero", non_zero, {.cuts = true}},
     {"OneHot", one_hot_of, second_is_setting},
     {"ReverseSequence", reverse_sequences},
     {"Scatter", scatter_elements},
@@ -181,7 +181,7 @@ inline constexpr auto indexing_operators = std::to_array<Operator>({
     {"ScatterND", scatter_slices},
     {"TensorScatter", update_cache},
     {"TopK", top, second_is_setting},
-    {"Unique", unique, unfolded},
+    {"Unique", unique, {.folds = false, .cuts = true}},
 });
 // clang-format on
 
