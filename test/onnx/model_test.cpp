@@ -286,6 +286,19 @@ TEST_F(OnnxModel, EachOpsetKeepsItsMeaning) {
   EXPECT_TRUE(holds(from(graph, 13)(inputs).at("y"), {0.5, 0.5, 0.5, 0.5}));
 }
 
+TEST_F(OnnxModel, ResizesToTheElementsThatRuntimesPick) {
+  const Text flooring = with_text("coordinate_transformation_mode", "asymmetric") +
+                        with_text("nearest_mode", "floor");
+  const onnx::Model loaded = from(input("x") + floats("scales", {1}, {0.3F}) +
+                                  node("Resize", {"x", "", "scales"}, {"y"}, flooring));
+  EXPECT_TRUE(holds(loaded({{"x", ctx.arange(14, float32)}}).at("y"), {0, 3, 6, 10}));
+  const onnx::Model old = from(input("x", f32, {3, 2}) + floats("scales", {2}, {0.75, 1.5}) +
+                                   node("Resize", {"x", "scales"}, {"y"}),
+                               10);
+  EXPECT_TRUE(
+      holds(old({{"x", reshape(ctx.arange(6, float32), {3, 2})}}).at("y"), {0, 0, 1, 4, 4, 5}));
+}
+
 TEST_F(OnnxModel, DividesIntegersTowardsZero) {
   const onnx::Model loaded =
       from(input("x", i64) + integers("d", {}, {-2}) + node("Div", {"x", "d"}, {"y"}));

@@ -91,6 +91,9 @@ inline Text with_ints(const Text& name, const Sizes& values) {
 inline Text with_floats(const Text& name, const std::vector<float>& values) {
   return attribute(name, field(7, raw(values)));
 }
+inline Text with_text(const Text& name, const Text& word) {
+  return attribute(name, field(4, word));
+}
 inline Text with_graph(const Text& name, const Text& graph) {
   return attribute(name, field(6, graph));
 }

@@ -29,8 +29,53 @@ inline std::int64_t scaled_size(std::int64_t size, double scale) {
   return scale == 1 ? size : static_cast<std::int64_t>(product);
 }
 
-inline Values resize_by_scales(const Call& in, const Reals& scales, ResizeOptions options) {
-  const Tensor& x = in[0];
+/// Rounds `place` to an element of an axis of `size`.
+inline std::int64_t nearest_element(double place, Rounding rounding, std::int64_t size) {
+  if (rounding == Rounding::prefer_floor) place -= 0.5;
+  if (rounding == Rounding::prefer_ceil) place += 0.5;
+  const bool goes_up = rounding == Rounding::ceil || rounding == Rounding::prefer_floor;
+  const double whole = goes_up ? std::ceil(place) : std::floor(place);
+  return static_cast<std::int64_t>(std::clamp(whole, 0.0, static_cast<double>(size - 1)));
+}
+
+/// `resize`, but with nearest elements found in float32, as runtimes find them. A scale of 0.3 is
+/// stored as a little more, and exact arithmetic would then take element 9 where 10 is meant.
+inline Tensor resample(Tensor x, const Shape& shape, const ResizeOptions& options) {
+  using enum Coordinates;
+  const Coordinates kind = options.coordinates;
+  const bool is_centered = kind == half_pixel || kind == pytorch_half_pixel;
+  if (options.mode != Interpolation::nearest || shape.product() == 0 ||
+      !(is_centered || kind == asymmetric || kind == tf_half_pixel_for_nn)) {
+    return resize(x, shape, options);
+  }
+  check_resize(x.spec(), shape, options);
+  const auto pick_along = [&](int axis) {
+    const std::int64_t size = x.size(axis);
+    const float scale = options.scales.empty()
+                            ? static_cast<float>(shape[axis]) / static_cast<float>(size)
+                            : static_cast<float>(options.scales[static_cast<std::size_t>(axis)]);
+    if (scale == 1 && shape[axis] == size) return;
+    Integers places(static_cast<std::size_t>(shape[axis]));
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      if (kind == pytorch_half_pixel && places.size() == 1) break;
+      const float place = (static_cast<float>(i) + (kind == asymmetric ? 0 : 0.5F)) / scale;
+      places[i] = nearest_element(is_centered ? place - 0.5F : place, options.rounding, size);
+    }
+    x = take(x, x.context().tensor(places, {shape[axis]}), axis);
+  };
+  // Picking along the last axis costs the most, so it is done while the tensor is smallest.
+  const Shape given = x.shape();
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] <= given[axis]) pick_along(axis);
+  }
+  for (int axis = shape.rank(); axis-- > 0;) {
+    if (shape[axis] > given[axis]) pick_along(axis);
+  }
+  return x;
+}
+
+inline Tensor resize_by_scales(const Call& in, const Tensor& x, const Reals& scales,
+                               ResizeOptions options) {
   Shape shape = x.shape();
   options.scales.assign(static_cast<std::size_t>(x.rank()), 1);
   const double* scale = scales.data();
@@ -46,7 +91,7 @@ inline Values resize_by_scales(const Call& in, const Reals& scales, ResizeOption
       refuse_disputed(in, 19, "where align_corners puts a corner when a size is rounded");
     options.scales.clear();
   }
-  return {resize(x, shape, options)};
+  return resample(x, shape, options);
 }
 
 inline Values resize_to_sizes(Call& in, ResizeOptions options) {
@@ -63,14 +108,14 @@ inline Values resize_to_sizes(Call& in, ResizeOptions options) {
     shape[axis] = bounded("a size", sizes[ratios.size()], 0);
     ratios.push_back(static_cast<double>(shape[axis]) / static_cast<double>(x.size(axis)));
   }
-  if (fit == Fit::stretch || x.size() == 0) return {resize(x, shape, options)};
+  if (fit == Fit::stretch || x.size() == 0) return {resample(x, shape, options)};
   const double scale = fit == Fit::inside ? std::ranges::min(ratios) : std::ranges::max(ratios);
   options.scales.assign(static_cast<std::size_t>(x.rank()), 1);
   for (const std::int64_t axis : axes) {
     shape[axis] = std::llround(scale * static_cast<double>(x.size(axis)));
     options.scales[static_cast<std::size_t>(axis)] = scale;
   }
-  return {resize(x, shape, options)};
+  return {resample(x, shape, options)};
 }
 
 inline Reals crop_of(Call& in) {
@@ -87,13 +132,19 @@ inline Reals crop_of(Call& in) {
   return crop;
 }
 
+/// The nearest element is the one after a place on an axis that shrinks, and else the one before.
 inline Values upsample(Call& in) {
-  const Reals scales = in.has(1) ? in.reals(1) : in.reals("scales");
-  const bool shrinks = std::ranges::any_of(scales, [](double scale) { return scale < 1; });
-  return resize_by_scales(in, scales,
-                          {.mode = interpolation_of(in, Interpolation::nearest),
-                           .coordinates = Coordinates::asymmetric,
-                           .rounding = shrinks ? Rounding::ceil : Rounding::floor});
+  Reals scales = in.has(1) ? in.reals(1) : in.reals("scales");
+  ResizeOptions options{.mode = interpolation_of(in, Interpolation::nearest),
+                        .coordinates = Coordinates::asymmetric,
+                        .rounding = Rounding::ceil};
+  if (options.mode != Interpolation::nearest) return {resize_by_scales(in, in[0], scales, options)};
+  Reals shrinking = scales;
+  for (double& scale : shrinking) scale = std::min(scale, 1.0);
+  for (double& scale : scales) scale = std::max(scale, 1.0);
+  const Tensor shrunk = resize_by_scales(in, in[0], shrinking, options);
+  options.rounding = Rounding::floor;
+  return {resize_by_scales(in, shrunk, scales, options)};
 }
 
 inline Values resized(Call& in) {
@@ -122,7 +173,7 @@ inline Values resized(Call& in) {
   if (in.has(3) && in[3].size() > 0) return resize_to_sizes(in, options);
   const Reals scales = in.reals(2);
   require(!scales.empty(), "it has neither scales nor sizes");
-  return resize_by_scales(in, scales, options);
+  return {resize_by_scales(in, in[0], scales, options)};
 }
 
 inline Values sample_grid(Call& in) {
