@@ -299,6 +299,16 @@ TEST_F(OnnxModel, ResizesToTheElementsThatRuntimesPick) {
       holds(old({{"x", reshape(ctx.arange(6, float32), {3, 2})}}).at("y"), {0, 0, 1, 4, 4, 5}));
 }
 
+TEST_F(OnnxModel, AlignsCornersAsPyTorchMeansIt) {
+  const Text aligning =
+      with_text("coordinate_transformation_mode", "align_corners") + with_text("mode", "linear");
+  const Text bytes = model(input("x") + floats("scales", {1}, {0.5}) +
+                           node("Resize", {"x", "", "scales"}, {"y"}, aligning) + output("y"));
+  const onnx::Tensors inputs{{"x", ctx.arange(7, float32)}};
+  EXPECT_TRUE(holds(model_from(ctx, bytes + field(2, "pytorch"))(inputs).at("y"), {0, 3, 6}));
+  EXPECT_TRUE(fails(Code::unimplemented, {"opset 19"}, [&] { model_from(ctx, bytes)(inputs); }));
+}
+
 TEST_F(OnnxModel, DividesIntegersTowardsZero) {
   const onnx::Model loaded =
       from(input("x", i64) + integers("d", {}, {-2}) + node("Div", {"x", "d"}, {"y"}));

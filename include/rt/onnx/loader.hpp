@@ -39,6 +39,7 @@ class Loader {
     const GraphMessage graph = GraphMessage::decode(*model.graph);
     Scopes names{program.main};
     program.main.opset = model.opset;
+    program.main.is_from_pytorch = model.producer == "pytorch";
     program.main.body = loader.link(graph, names, 0).first;
     loader.describe_ports(graph);
     loader.check_supported();
@@ -171,6 +172,7 @@ class Loader {
     const FunctionMessage message = FunctionMessage::decode(local.bytes);
     Function& function = program_->functions.emplace_back();
     function.opset = message.opset != 0 ? message.opset : opset_;
+    function.is_from_pytorch = program_->main.is_from_pytorch;
     count(message.defaults.size());
     for (const Bytes bytes : message.defaults) {
       function.defaults.push_back(link_attribute(AttributeMessage::decode(bytes)));

@@ -321,6 +321,7 @@ struct FunctionMessage {
 
 struct ModelMessage {
   std::optional<Bytes> graph;
+  Bytes producer;
   std::int64_t opset = 0;
   bool has_opsets = false;
   std::vector<Bytes> functions;
@@ -331,6 +332,7 @@ struct ModelMessage {
     for (Fields in("the model", bytes); in.next();) {
       model.has_opsets |= in.field() == 8;
       switch (in.field()) {
+        case 2: model.producer = in.bytes(); break;
         case 7: model.graph = in.bytes(); break;
         case 8: decode_opset(in.bytes(), model.opset); break;
         case 14: add_entry(model.metadata, in.bytes()); break;

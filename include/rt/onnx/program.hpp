@@ -88,6 +88,7 @@ struct Function {
   const Graph* body = nullptr;
   std::size_t slots = 1;
   std::int64_t opset = 0;
+  bool is_from_pytorch = false;
   std::vector<Attribute> defaults{};
 };
 

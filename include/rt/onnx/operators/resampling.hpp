@@ -87,7 +87,8 @@ inline Tensor resize_by_scales(const Call& in, const Tensor& x, const Reals& sca
     options.scales[static_cast<std::size_t>(axis)] = *scale++;
   }
   if (options.coordinates == Coordinates::align_corners) {
-    if (is_rounded)
+    // PyTorch means what opset 19 settled on.
+    if (is_rounded && !in.activation().function.is_from_pytorch)
       refuse_disputed(in, 19, "where align_corners puts a corner when a size is rounded");
     options.scales.clear();
   }
