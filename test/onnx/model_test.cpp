@@ -163,6 +163,16 @@ TEST(OnnxDevices, AModelStaysWhereItWasLoaded) {
   }
 }
 
+TEST(OnnxDevices, ALargeRegionNeedsNoMoreMemoryThanASmallOne) {
+  const ContextPtr ctx = make_capped();
+  const onnx::Model loaded = model_from(
+      *ctx, model(input("x", f32, {1, 256, 8, 8}) + floats("regions", {1, 4}, {0, 0, 64, 64}) +
+                  integers("images", {1}, {0}) +
+                  node("RoiAlign", {"x", "regions", "images"}, {"y"}) + output("y")));
+  const Tensor y = loaded({{"x", ctx->ones({1, 256, 8, 8})}}).at("y");
+  EXPECT_TRUE(holds(max(y), {81.0 / 4096}));
+}
+
 TEST_F(OnnxModel, BranchesOnData) {
   const auto branching = [&](const Text& otherwise) {
     return from(input("x") + floats("zero", {}, {0}) + node("ReduceSum", {"x"}, {"s"}) +

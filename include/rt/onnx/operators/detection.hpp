@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <limits>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include <rt/control_flow.hpp>
@@ -80,12 +81,13 @@ inline Values suppress_overlaps(Call& in) {
   return {stack(found, 1)};
 }
 
-/// The samples of all regions along one axis of the image. Each is [regions, bins, samples].
+/// The samples of all regions along one axis of the image.
 struct Samples {
-  std::array<Tensor, 2> pixels;
-  std::array<Tensor, 2> weights;
-  Tensor is_used;
-  Tensor count;  ///< [regions, 1, 1]
+  /// The pixels on both sides, their weights, and whether the region has this sample.
+  using Sample = std::tuple<std::array<Tensor, 2>, std::array<Tensor, 2>, Tensor>;
+
+  Sample all;    ///< Each is [samples, regions, bins].
+  Tensor count;  ///< [regions, 1]
 
   /// `axis` is 2 for rows, and 3 for columns.
   Samples(Call& in, int axis, std::int64_t bins) {
@@ -93,7 +95,8 @@ struct Samples {
         in.opset() >= 16 && in.choice<bool>("coordinate_transformation_mode",
                                             {{"half_pixel", true}, {"output_half_pixel", false}});
     const auto edge = [&](std::int64_t column) {
-      return expand_dims(slice(in[1], 1, column, column + 1), 2) * in.real("spatial_scale", 1) -
+      return astype(slice(in[1], 1, column, column + 1), widened(in[1].dtype())) *
+                 in.real("spatial_scale", 1) -
              (is_centered ? 0.5 : 0.0);
     };
     const Tensor start = edge(3 - axis);
@@ -102,19 +105,21 @@ struct Samples {
     std::int64_t most = in.integer("sampling_ratio", 0);
     count = most > 0 ? full_like(bin, most) : ceil(bin);
     if (most <= 0) most = std::max<std::int64_t>(in.read_one<std::int64_t>(max(count)), 1);
-    const Tensor samples = in.context().arange(most, bin.dtype());
-    const Tensor place = start + expand_dims(in.context().arange(bins, bin.dtype()), 1) * bin +
+    const Tensor samples = reshape(in.context().arange(most, bin.dtype()), {most, 1, 1});
+    const Tensor place = start + in.context().arange(bins, bin.dtype()) * bin +
                          (samples + 0.5) * bin / maximum(count, 1);
     const std::int64_t size = in[0].size(axis);
-    is_used = broadcast_to(samples < count, place.shape());
+    const Tensor is_used = broadcast_to(samples < count, place.shape());
     const Tensor counts = is_used & (place >= -1) & (place <= size);
     const Tensor inside = clip(place, 0, size - 1);
     const Tensor fraction = inside - floor(inside);
-    pixels = {astype(inside, int64), minimum(astype(inside, int64) + 1, size - 1)};
-    weights = {where(counts, 1 - fraction, 0), where(counts, fraction, 0)};
+    all = {{astype(inside, int64), minimum(astype(inside, int64) + 1, size - 1)},
+           {where(counts, 1 - fraction, 0), where(counts, fraction, 0)},
+           is_used};
   }
 };
 
+/// Each turn takes one sample of every bin, so that it needs no more memory than the result.
 inline Values align_regions(Call& in) {
   const Tensor& x = in[0];
   require_rank(x, 4, 4);
@@ -126,36 +131,40 @@ inline Values align_regions(Call& in) {
   const bool averages = in.choice<bool>("mode", {{"avg", true}, {"max", false}});
   const Samples rows(in, 2, shape[2]);
   const Samples columns(in, 3, shape[3]);
-  // All of these broadcast to [regions, row bins, samples, column bins, samples, channels].
-  const auto down = [&](const Tensor& y) {
-    return reshape(y, {regions, y.size(1), y.size(2), 1, 1, 1});
-  };
-  const auto across = [&](const Tensor& y) {
-    return reshape(y, {regions, 1, 1, y.size(1), y.size(2), 1});
-  };
+  // All of these broadcast to [regions, row bins, column bins, channels].
+  const auto down = [&](const Tensor& y) { return reshape(y, {regions, y.size(1), 1, 1}); };
+  const auto across = [&](const Tensor& y) { return reshape(y, {regions, 1, y.size(1), 1}); };
   const Tensor pixels =
       reshape(permute_dims(x, {0, 2, 3, 1}), {x.size(0) * x.size(2) * x.size(3), x.size(1)});
-  const Tensor first_row = down(reshape(in[2], {regions, 1, 1})) * x.size(2);
-  Tensor total;
-  for (const auto [i, j] :
-       std::to_array<std::array<std::size_t, 2>>({{0, 0}, {0, 1}, {1, 0}, {1, 1}})) {
-    const Tensor row = first_row + down(rows.pixels.at(i));
-    const Tensor corner = take(pixels, squeeze(row * x.size(3) + across(columns.pixels.at(j)), 5));
-    const Tensor term = corner * (down(rows.weights.at(i)) * across(columns.weights.at(j)));
-    if (!total.has_value()) {
-      total = term;
-    } else {
-      total = averages ? total + term : maximum(total, term);
+  const Tensor first_row = down(reshape(in[2], {regions, 1})) * x.size(2);
+  const auto add_sample = [&](Tensor total, const Samples::Sample& row,
+                              const Samples::Sample& column) {
+    const auto& [row_pixels, row_weights, has_row] = row;
+    const auto& [column_pixels, column_weights, has_column] = column;
+    const Tensor is_used = down(has_row) & across(has_column);
+    for (const auto [i, j] :
+         std::to_array<std::array<std::size_t, 2>>({{0, 0}, {0, 1}, {1, 0}, {1, 1}})) {
+      const Tensor place =
+          (first_row + down(row_pixels.at(i))) * x.size(3) + across(column_pixels.at(j));
+      const Tensor term = take(pixels, squeeze(place, 3)) *
+                          (down(row_weights.at(i)) * across(column_weights.at(j)));
+      total = averages ? total + term : where(is_used, maximum(total, term), total);
     }
-  }
-  const Tensor count = expand_dims(maximum(rows.count, 0) * maximum(columns.count, 0), 3);
-  const Tensor is_used = down(rows.is_used) & across(columns.is_used);
-  const Tensor y =
-      averages
-          ? sum(total, {2, 4}) / maximum(count, 1)
-          : where(count > 0,
-                  max(where(is_used, total, -std::numeric_limits<double>::infinity()), {2, 4}), 0);
-  return {permute_dims(y, {0, 3, 1, 2})};
+    return std::pair(total, std::tuple<>());
+  };
+  const auto add_row = [&](const Tensor& before, const Samples::Sample& row) {
+    const auto add = [&](const Tensor& total, const Samples::Sample& column) {
+      return add_sample(total, row, column);
+    };
+    return scan(add, before, columns.all);
+  };
+  const Tensor none = in.context().full({regions, shape[2], shape[3], shape[1]},
+                                        averages ? 0 : -std::numeric_limits<double>::infinity(),
+                                        widened(x.dtype()));
+  const Tensor total = scan(add_row, none, rows.all).first;
+  const Tensor count = down(maximum(rows.count, 0) * maximum(columns.count, 0));
+  const Tensor y = averages ? total / maximum(count, 1) : where(count > 0, total, 0);
+  return {astype(permute_dims(y, {0, 3, 1, 2}), x.dtype())};
 }
 
 inline constexpr auto detection_operators = std::to_array<Operator>({
