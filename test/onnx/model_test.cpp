@@ -319,6 +319,20 @@ TEST_F(OnnxModel, AlignsCornersAsPyTorchMeansIt) {
   EXPECT_TRUE(fails(Code::unimplemented, {"opset 19"}, [&] { model_from(ctx, bytes)(inputs); }));
 }
 
+TEST_F(OnnxModel, NormalizesEachElementIfNotSpatial) {
+  for (const Sizes& shape : {Sizes{1}, Sizes{1, 2}}) {
+    const auto filled = [&](const Text& name, float each) {
+      return floats(name, shape, std::vector(shape.size(), each));
+    };
+    const onnx::Model loaded =
+        from(input("x", f32, {1, 1, 2}) + filled("one", 1) + filled("four", 4) +
+                 node("BatchNormalization", {"x", "four", "one", "one", "four"}, {"y"},
+                      with_ints("spatial", {0}) + with_floats("epsilon", {0})),
+             8);
+    EXPECT_TRUE(holds(loaded({{"x", ctx.tensor<float>({2, 3}, {1, 1, 2})}}).at("y"), {3, 5}));
+  }
+}
+
 TEST_F(OnnxModel, DividesIntegersTowardsZero) {
   const onnx::Model loaded =
       from(input("x", i64) + integers("d", {}, {-2}) + node("Div", {"x", "d"}, {"y"}));

@@ -13,14 +13,17 @@ inline double epsilon_of(const Call& in) { return in.real("epsilon", 1e-5); }
 inline Tensor wide_input(const Call& in) { return astype(in[0], widened(in[0].dtype())); }
 
 inline Values normalize_batch(Call& in) {
-  if (!in.flag("spatial", true)) fail(Code::unimplemented, "rt lacks spatial = 0");
-  const Tensor x = in[0].rank() == 1 ? expand_dims(in[0], 1) : in[0];
+  Tensor x = in[0].rank() == 1 ? expand_dims(in[0], 1) : in[0];
+  // With spatial = 0, each element of an example may be a channel.
+  if (in[1].rank() > 1 && !in.flag("spatial", true)) x = as_matrix(x, 1);
+  const auto flat = [](const Tensor& values) { return reshape(values, {values.size()}); };
   const auto normalize = [&](const Tensor& center, const Tensor& variance) {
-    return reshape(astype(batch_norm(x, in[1], in[2], center, variance, epsilon_of(in)), x.dtype()),
+    return reshape(astype(batch_norm(x, flat(in[1]), flat(in[2]), center, variance, epsilon_of(in)),
+                          x.dtype()),
                    in[0].shape());
   };
   const bool is_training = in.opset() >= 14 ? in.flag("training_mode") : in.outputs() > 1;
-  if (!is_training) return {normalize(in[3], in[4])};
+  if (!is_training) return {normalize(flat(in[3]), flat(in[4]))};
   Axes axes = spatial_axes(x);
   axes.push_back(0);
   const Tensor wide = astype(x, widened(x.dtype()));
@@ -28,7 +31,7 @@ inline Values normalize_batch(Call& in) {
   const Tensor variance = var(wide, axes);
   const double momentum = in.real("momentum", 0.9);
   const auto running = [&](const Tensor& old, const Tensor& now) {
-    return astype(old * momentum + now * (1 - momentum), old.dtype());
+    return astype(old * momentum + reshape(now, old.shape()) * (1 - momentum), old.dtype());
   };
   return {normalize(center, variance), running(in[3], center), running(in[4], variance)};
 }
