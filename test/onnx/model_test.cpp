@@ -333,6 +333,15 @@ TEST_F(OnnxModel, NormalizesEachElementIfNotSpatial) {
   }
 }
 
+TEST_F(OnnxModel, BroadcastsAMaskOverKeysInOpset23) {
+  const Text graph = input("v", f32, {1, 1, 2, 1}) + floats("q", {1, 1, 2, 1}, {0, 0}) +
+                     floats("mask", {2, 1}, {0, 0}) +
+                     node("Attention", {"q", "q", "v", "mask"}, {"y"});
+  const onnx::Tensors inputs{{"v", ctx.tensor<float>({2, 4}, {1, 1, 2, 1})}};
+  EXPECT_TRUE(holds(from(graph, 23)(inputs).at("y"), {3, 3}));
+  EXPECT_TRUE(holds(from(graph, 24)(inputs).at("y"), {2, 2}));
+}
+
 TEST_F(OnnxModel, DividesIntegersTowardsZero) {
   const onnx::Model loaded =
       from(input("x", i64) + integers("d", {}, {-2}) + node("Div", {"x", "d"}, {"y"}));

@@ -62,7 +62,8 @@ inline Tensor attention_bias(const Call& in, const Tensor& q, std::int64_t keys)
     require_rank(in[3], 1, 4);
     bias = in[3].dtype() == bool_ ? where(in[3], zero, hidden) : astype(in[3], q.dtype());
     const Dims none = Dims::filled(bias.rank(), 0);
-    if (bias.size(-1) < keys)
+    // Opset 23 broadcasts a mask. Later ones hide the keys past its end.
+    if (bias.size(-1) < keys && (in.opset() >= 24 || bias.size(-1) != 1))
       bias = pad(bias, none, none.with(-1, keys - bias.size(-1)), Border::constant, hidden);
   }
   const Tensor visible = visible_keys(in, q.size(2), keys);
