@@ -70,6 +70,11 @@ TEST_F(OnnxModel, AnInputMayReplaceItsDefault) {
   EXPECT_TRUE(holds(loaded({{"x", vec({1, 2})}, {"w", vec({5})}}).at("y"), {5, 10}));
 }
 
+TEST_F(OnnxModel, AnOutputNeedsNoType) {
+  const onnx::Model loaded = from(scaler() + node("Size", {"x"}, {"n"}) + field(12, field(1, "n")));
+  EXPECT_TRUE(identical(loaded({{"x", vec({1, 2})}}).at("n"), integer(2)));
+}
+
 TEST_F(OnnxModel, FoldsArithmeticOnShapes) {
   const onnx::Model loaded =
       from(input("x") + integers("two", {1}, {2}) + node("Shape", {"x"}, {"n"}) +

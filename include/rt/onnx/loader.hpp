@@ -251,10 +251,12 @@ class Loader {
     return type.dtype.value_or(float32);
   }
 
-  rt::onnx::Port port_of(Bytes bytes) {
+  /// Tools that expose an inner value as an output give only its name.
+  rt::onnx::Port port_of(Bytes bytes, bool needs_type) {
     PortMessage value = PortMessage::decode(bytes);
     if (!value.is_tensor) missing_.insert("inputs and outputs that are not tensors");
-    if (value.is_tensor) value.port.dtype = supported_dtype(value.type);
+    if (value.is_tensor && (needs_type || value.type != 0))
+      value.port.dtype = supported_dtype(value.type);
     return value.port;
   }
 
@@ -264,14 +266,14 @@ class Loader {
     find_roles(body, roles_);
     for (const Bytes bytes : graph.inputs) {
       const Slot slot = body.inputs[program_->inputs.size()];
-      const rt::onnx::Port port = port_of(bytes);
+      const rt::onnx::Port port = port_of(bytes, true);
       const bool has_default = defaults_.contains(slot);
       program_->positions[port.name] = program_->inputs.size();
       program_->inputs.push_back(
           {port, has_default, roles_[slot].is_setting && !is_floating(port.dtype)});
       if (!has_default) program_->required_inputs.push_back(port);
     }
-    for (const Bytes bytes : graph.outputs) program_->outputs.push_back(port_of(bytes));
+    for (const Bytes bytes : graph.outputs) program_->outputs.push_back(port_of(bytes, false));
   }
 
   void check_supported() const {

@@ -198,13 +198,13 @@ inline Bytes name_of_value(Bytes value) { return find_field("a value", value, 1)
 /// A `ValueInfoProto`. The port's dtype is left to the caller.
 struct PortMessage {
   rt::onnx::Port port;
-  bool is_tensor = false;
+  bool is_tensor = false;  ///< Or has no type.
   std::int64_t type = 0;
 
   static PortMessage decode(Bytes bytes) {
-    const std::optional<Bytes> tensor =
-        find_field("a type", find_field("a value", bytes, 2).value_or(""), 1);
-    PortMessage value{{std::string(name_of_value(bytes))}, tensor.has_value()};
+    const Bytes declared = find_field("a value", bytes, 2).value_or("");
+    const std::optional<Bytes> tensor = find_field("a type", declared, 1);
+    PortMessage value{{std::string(name_of_value(bytes))}, tensor || declared.empty()};
     for (Fields in("a type", tensor.value_or("")); in.next();) {
       switch (in.field()) {
         case 1: value.type = in.integer(); break;
