@@ -347,6 +347,15 @@ TEST_F(OnnxModel, BroadcastsAMaskOverKeysInOpset23) {
   EXPECT_TRUE(holds(from(graph, 24)(inputs).at("y"), {2, 2}));
 }
 
+TEST_F(OnnxModel, RefusesAGridOfNegativeSize) {
+  const onnx::Model loaded =
+      from(input("x", f32, {1, 2, 3}) + integers("size", {4}, {1, 1, 2, INT64_MIN}) +
+               node("AffineGrid", {"x", "size"}, {"y"}),
+           20);
+  EXPECT_TRUE(
+      fails(Code::invalid_argument, {"its size"}, [&] { loaded({{"x", ctx.zeros({1, 2, 3})}}); }));
+}
+
 TEST_F(OnnxModel, DividesIntegersTowardsZero) {
   const onnx::Model loaded =
       from(input("x", i64) + integers("d", {}, {-2}) + node("Div", {"x", "d"}, {"y"}));

@@ -189,6 +189,7 @@ inline Values sample_grid(Call& in) {
 
 inline Values affine_grid(Call& in) {
   const Shape size = in.integers(1);
+  check_shape("its size", size);
   const Shape image = size.range(2, size.rank());
   const DType dtype = widened(in[0].dtype());
   require_rank(in[0], 3, 3);
