@@ -131,6 +131,29 @@ TEST_F(OnnxModel, TrainsNeitherConstantsNorStatistics) {
   EXPECT_TRUE(holds(loaded({{"x", ctx.ones({1, 1, 2})}}).at("y"), {0.5, 0.5, 0.5, 0.5}));
 }
 
+TEST_F(OnnxModel, AWeightThatLendsItsDtypeToASettingIsTrained) {
+  const onnx::Model loaded =
+      from(input("x") + floats("w", {1}, {3}) + integers("two", {1}, {2}) +
+           node("Mul", {"x", "w"}, {"a"}) + node("CastLike", {"two", "a"}, {"scales"}) +
+           node("Resize", {"a", "", "scales"}, {"y"}));
+  EXPECT_TRUE(loaded.parameters().contains("w"));
+}
+
+TEST_F(OnnxModel, SeesWhatAFunctionDoesWithAnInitializer) {
+  const Text normalize =
+      function("Normalize",
+               {bare_node("BatchNormalization", {"x", "w", "w", "s", "s"}, {"a"}),
+                bare_node("Resize", {"a", "", "scales"}, {"y"})},
+               names(4, {"w", "s", "scales"}));
+  const Text graph =
+      input("x") + floats("w", {1}, {1}) + floats("s", {1}, {1}) + floats("scales", {1}, {2}) +
+      node("Normalize", {"x", "w", "s", "scales"}, {"y"}, in_domain("local")) + output("y");
+  const onnx::Model loaded = model_from(ctx, model(graph) + normalize);
+  EXPECT_EQ(loaded.weights().size(), 2U);
+  EXPECT_EQ(loaded.parameters().size(), 1U);
+  EXPECT_TRUE(holds(loaded({{"x", vec({1})}}).at("y"), {1, 1}));
+}
+
 TEST_F(OnnxModel, ComposesWithTransformsAndThreads) {
   const onnx::Model loaded = from(scaler());
   const auto f = [&](const Tensor& x) { return loaded({{"x", x}}).at("y"); };

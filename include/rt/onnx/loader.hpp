@@ -37,10 +37,9 @@ class Loader {
     Loader loader(model);
     Program& program = *loader.program_;
     const GraphMessage graph = GraphMessage::decode(*model.graph);
-    Scopes names{program.main};
     program.main.opset = model.opset;
     program.main.is_from_pytorch = model.producer == "pytorch";
-    program.main.body = loader.link(graph, names, 0).first;
+    loader.link_body(program.main, graph, 0);
     loader.describe_ports(graph);
     loader.check_supported();
     program.anchor = context.zeros({});
@@ -167,6 +166,13 @@ class Loader {
     return node;
   }
 
+  void link_body(Function& function, const GraphMessage& message, int depth) {
+    Scopes names{function};
+    function.body = link(message, names, depth).first;
+    function.roles.resize(function.slots);
+    find_roles(*function.body, function.roles);
+  }
+
   const Function* link_function(LocalFunction& local, int depth) {
     if (local.linked != nullptr) return local.linked;
     const FunctionMessage message = FunctionMessage::decode(local.bytes);
@@ -177,8 +183,7 @@ class Loader {
     for (const Bytes bytes : message.defaults) {
       function.defaults.push_back(link_attribute(AttributeMessage::decode(bytes)));
     }
-    Scopes names{function};
-    function.body = link(message.body, names, depth).first;
+    link_body(function, message.body, depth);
     return local.linked = &function;
   }
 
@@ -262,15 +267,13 @@ class Loader {
 
   void describe_ports(const GraphMessage& graph) {
     const Graph& body = *program_->main.body;
-    roles_.resize(program_->main.slots);
-    find_roles(body, roles_);
     for (const Bytes bytes : graph.inputs) {
       const Slot slot = body.inputs[program_->inputs.size()];
       const rt::onnx::Port port = port_of(bytes, true);
       const bool has_default = defaults_.contains(slot);
       program_->positions[port.name] = program_->inputs.size();
       program_->inputs.push_back(
-          {port, has_default, roles_[slot].is_setting && !is_floating(port.dtype)});
+          {port, has_default, program_->main.roles[slot].is_setting && !is_floating(port.dtype)});
       if (!has_default) program_->required_inputs.push_back(port);
     }
     for (const Bytes bytes : graph.outputs) program_->outputs.push_back(port_of(bytes, false));
@@ -314,7 +317,7 @@ class Loader {
     for (Graph& graph : program_->graphs) {
       for (Node& node : graph.nodes) read_attributes(reader, node.attributes);
       for (Initializer& each : graph.initializers) {
-        read_initializer(reader, each, graph.owner == &program_->main ? roles_[each.slot] : Role{});
+        read_initializer(reader, each, graph.owner->roles[each.slot]);
       }
     }
   }
@@ -325,7 +328,6 @@ class Loader {
   std::map<const Graph*, Extent> extents_;
   std::vector<Bytes> pending_;  ///< The tensors of the file.
   std::set<Slot> defaults_;     ///< The inputs that have an initializer.
-  std::vector<Role> roles_;
   std::set<std::string> missing_;
   std::size_t entries_ = 0;
 };

@@ -84,12 +84,19 @@ struct Attribute {
   const Graph* graph = nullptr;
 };
 
+/// What the operators do with a value.
+struct Role {
+  bool is_setting = false;
+  bool is_statistic = false;
+};
+
 struct Function {
   const Graph* body = nullptr;
   std::size_t slots = 1;
   std::int64_t opset = 0;
   bool is_from_pytorch = false;
   std::vector<Attribute> defaults{};
+  std::vector<Role> roles{};  ///< By slot.
 };
 
 /// Has either an operator or a function.

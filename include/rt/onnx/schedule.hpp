@@ -76,11 +76,18 @@ inline std::vector<Slot> prune(Graph& graph, Slot first) {
   return outer;
 }
 
-/// What the operators do with a value, by slot.
-struct Role {
-  bool is_setting = false;
-  bool is_statistic = false;
-};
+/// `roles` has those of the node's outputs.
+inline Role role_of_input(const Node& node, std::size_t input, const std::vector<Role>& roles) {
+  if (node.function != nullptr) {
+    const std::vector<Slot>& inputs = node.function->body->inputs;
+    return input < inputs.size() && inputs[input] != absent ? node.function->roles[inputs[input]]
+                                                            : Role{};
+  }
+  const Uses uses = node.op != nullptr ? node.op->uses : Uses{};
+  const bool relays = uses.relays && !is_among(uses.types, input) && node.outputs[0] != absent &&
+                      roles[node.outputs[0]].is_setting;
+  return {relays || is_among(uses.settings, input), is_among(uses.statistics, input)};
+}
 
 // NOLINTNEXTLINE(*-no-recursion): only as deep as graphs nest
 inline void find_roles(const Graph& graph, std::vector<Role>& roles) {
@@ -88,12 +95,10 @@ inline void find_roles(const Graph& graph, std::vector<Role>& roles) {
     for (const Attribute& attribute : node.attributes) {
       if (attribute.graph != nullptr) find_roles(*attribute.graph, roles);
     }
-    const Uses uses = node.op != nullptr ? node.op->uses : Uses{};
-    const bool relays =
-        uses.relays && node.outputs[0] != absent && roles[node.outputs[0]].is_setting;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      roles[node.inputs[i]].is_setting |= relays || is_among(uses.settings, i);
-      roles[node.inputs[i]].is_statistic |= is_among(uses.statistics, i);
+      const Role role = role_of_input(node, i, roles);
+      roles[node.inputs[i]].is_setting |= role.is_setting;
+      roles[node.inputs[i]].is_statistic |= role.is_statistic;
     }
   }
 }
