@@ -99,16 +99,16 @@ TEST_F(CachingLaws, GrowingRequestsDoNotPileUp) {
 }
 
 TEST_F(CachingLaws, SizesThatNeverRecurDoNotPileUpBesideLargeWeights) {
-  void* weights = cache.allocate(1000 * mebibyte, {});
+  void* weights = cache.allocate(1024 * mebibyte, {});
   for (std::size_t bytes = mebibyte; bytes < 20 * mebibyte; bytes += bytes / 50) {
     cycle(bytes);
-    ASSERT_LE(ledger().in_use, 1050 * mebibyte);
+    ASSERT_LE(ledger().in_use, (1024 + 50) * mebibyte);
   }
-  cache.deallocate(weights, 1000 * mebibyte, {});
+  cache.deallocate(weights, 1024 * mebibyte, {});
 }
 
 TEST_F(CachingLaws, ALoopSettlesOnItsBlocks) {
-  void* weights = cache.allocate(1000 * mebibyte, {});
+  void* weights = cache.allocate(1024 * mebibyte, {});
   const auto turn = [&] {
     const std::size_t before = ledger().requests;
     for (const std::size_t size : {30U, 60U, 90U, 120U, 150U}) cycle(size * mebibyte);
@@ -116,7 +116,7 @@ TEST_F(CachingLaws, ALoopSettlesOnItsBlocks) {
   };
   for (int warming = 0; warming < 3; ++warming) turn();
   EXPECT_EQ(turn(), 0U);
-  cache.deallocate(weights, 1000 * mebibyte, {});
+  cache.deallocate(weights, 1024 * mebibyte, {});
 }
 
 TEST_F(CachingLaws, TheDestructorReturnsEverything) {

@@ -107,7 +107,8 @@ struct Windows {
         return image[axis] + after[axis] - 1 - position(axis, window, size[axis] - 1);
       };
       int64_t& count = result[axis];
-      while (spare(count) >= 0) ++count;
+      // Counting down the room that is left cannot overflow, whatever the stride.
+      for (int64_t room = spare(0); room >= 0; room -= stride[axis]) ++count;
       if (ceil_mode && spare(count - 1) > 0 && position(axis, count, 0) < image[axis]) ++count;
     }
     return result;

@@ -24,7 +24,10 @@ class OpArguments {
 
   [[nodiscard]] AbstractContext& context() const { return runtime_->forwarder(); }
 
-  void add(Input input) { inputs_.push_back(std::move(input)); }
+  template <class T>
+  void add(T&& input) {
+    inputs_.emplace_back() = std::forward<T>(input);
+  }
 
   void set(AttributeSet key, const AttributeValue& value) {
     if (!has(key)) attributes_.push_back({key, value});
