@@ -1,10 +1,11 @@
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <functional>
-#include <iterator>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -22,9 +23,23 @@ namespace {
 using Embedding = OnAccelerator;
 using EmbeddingDeathTest = OnAccelerator;
 
-std::ptrdiff_t thread_count() {
-  return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
-}
+/// The threads of the process, at one moment.
+class Threads {
+ public:
+  Threads() {
+    std::thread([] {}).join();  // ThreadSanitizer starts a thread of its own with the first.
+    ids_ = list();
+  }
+
+  [[nodiscard]] bool none_is_new() const { return std::ranges::includes(ids_, list()); }
+
+ private:
+  static std::set<std::filesystem::path> list() {
+    return {std::filesystem::directory_iterator("/proc/self/task"), {}};
+  }
+
+  std::set<std::filesystem::path> ids_;
+};
 
 /// Changes whenever another thread of the process runs, and is empty while one is running.
 std::string activity_of_other_threads() {
@@ -77,10 +92,10 @@ TEST_F(Embedding, LoopsRunOnTheApplicationsThreads) {
   };
   start({.workers = borrow_threads(3, submit)});
   const Scope scope = ctx().on("CPU");
-  const std::ptrdiff_t before = thread_count();
+  const Threads threads;
   EXPECT_TRUE(holds(sum(ctx().ones({1 << 20})), {1 << 20}));
   EXPECT_GT(jobs, 0);
-  await([&] { return thread_count() <= before; }, "rt started a thread of its own");
+  await([&] { return threads.none_is_new(); }, "rt started a thread of its own");
   EXPECT_TRUE(mentions(ctx().device("CPU").description(), {"3 threads"}));
 }
 
@@ -98,10 +113,10 @@ TEST_F(Embedding, WithNoSinkTheLogGoesToStandardError) {
 }
 
 TEST(Idle, AContextWithOneThreadStartsNone) {
-  const std::ptrdiff_t before = thread_count();
+  const Threads threads;
   const ContextPtr context = make_cpu({.threads = 1});
   EXPECT_TRUE(holds(sum(context->ones({1 << 20})), {1 << 20}));
-  EXPECT_LE(thread_count(), before);
+  EXPECT_TRUE(threads.none_is_new());
 }
 
 TEST(Idle, EveryThreadOfAContextGoesToSleepAndStaysSo) {

@@ -121,8 +121,8 @@ class PlanState {
   static void refuse_what_cannot_be_planned(const Function& function) {
     if (function.is_partial) {
       fail(Code::unimplemented,
-           "prepare: nonzero or compress has a shape that depends on data, so its "
-           "memory cannot be planned; use where");
+           "prepare: a shape depends on data, as after nonzero or compress, so memory cannot "
+           "be planned; use where");
     }
     if (!function.uninitialized.empty()) {
       fail(Code::failed_precondition, "prepare: a variable has no value yet; assign one first");
