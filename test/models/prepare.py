@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import metadata
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import huggingface_hub
 import numpy as np
@@ -19,11 +20,13 @@ import torch
 import transformers
 from onnx.backend.test.case import node
 
+Feeds: TypeAlias = dict[str, Any]
+
 PROMPT = "The quickest way to learn a new programming language is"
 GENERATED_TOKENS = 48
 
 
-def write_set(folder: Path, number: int, inputs: Sequence, outputs: Sequence) -> None:
+def write_set(folder: Path, number: int, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     target = folder / f"test_data_set_{number}"
     target.mkdir()
     for kind, arrays in (("input", inputs), ("output", outputs)):
@@ -33,11 +36,11 @@ def write_set(folder: Path, number: int, inputs: Sequence, outputs: Sequence) ->
             onnx.save_tensor(tensor, target / f"{kind}_{index}.pb")
 
 
-def answer_with_onnxruntime(folder: Path) -> Callable[[int, dict], list]:
+def answer_with_onnxruntime(folder: Path) -> Callable[[int, Feeds], list[Any]]:
     session = onnxruntime.InferenceSession(folder / "model.onnx")
 
-    def answer(number: int, feeds: dict) -> list:
-        outputs = session.run(None, feeds)
+    def answer(number: int, feeds: Feeds) -> list[Any]:
+        outputs: list[Any] = session.run(None, feeds)
         write_set(folder, number, [feeds[each.name] for each in session.get_inputs()], outputs)
         return outputs
 
@@ -56,7 +59,9 @@ def silero(folder: Path, name: str) -> None:
             time = (np.arange(576) + 512 * chunk) / 16000
             voice = sum(np.sin(2 * np.pi * 140 * k * time) / k for k in range(1, 12))
             sound = (0.1 * voice + 0.02 * random.normal(size=(batch, 576))).astype(np.float32)
-            _, state = answer(first + chunk, {"input": sound, "state": state, "sr": np.array(16000)})
+            _, state = answer(
+                first + chunk, {"input": sound, "state": state, "sr": np.array(16000)}
+            )
 
 
 def minilm(folder: Path) -> None:
@@ -73,7 +78,9 @@ def minilm(folder: Path) -> None:
 def resnet(folder: Path, dynamo: bool) -> None:
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     torch.manual_seed(0)
-    shapes = {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
+    shapes = (
+        {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
+    )
     example = (torch.randn(2, 3, 224, 224),)
     torch.onnx.export(
         model, example, folder / "model.onnx", input_names=["x"], dynamo=dynamo, **shapes
@@ -83,7 +90,7 @@ def resnet(folder: Path, dynamo: bool) -> None:
         write_set(folder, number, [images], [model(images)])
 
 
-class CachedStep(torch.nn.Module):
+class CachedStep(torch.nn.Module):  # type: ignore[misc]
     """Takes tokens and each layer's keys and values; gives the last logits and the longer cache."""
 
     def __init__(self) -> None:
@@ -95,11 +102,13 @@ class CachedStep(torch.nn.Module):
         for layer in range(len(past) // 2):
             cache.update(past[2 * layer], past[2 * layer + 1], layer)
         logits = self.model(tokens, past_key_values=cache, logits_to_keep=1).logits
-        return logits[:, 0], *(part for layer in cache.layers for part in (layer.keys, layer.values))
+        return logits[:, 0], *(
+            part for layer in cache.layers for part in (layer.keys, layer.values)
+        )
 
 
 def distilgpt2(folder: Path) -> None:
-    """The one data set holds a prompt, and the logits of each token that greedy search then picks."""
+    """The one data set holds a prompt, and the logits of each token of a greedy search."""
     step = CachedStep().eval()
     parts = range(2 * step.model.config.n_layer)
     torch.onnx.export(
@@ -135,7 +144,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
-    writers = {
+    writers: dict[str, Callable[[Path], None]] = {
         "operator_cases": operator_cases,
         "silero": partial(silero, name="silero_vad_16k_op15"),
         "silero_two_rates": partial(silero, name="silero_vad"),
