@@ -55,7 +55,7 @@ void add_graph(const std::string& name, std::size_t (*build)(Graph&)) {
       });
     });
     using benchmark::Counter;
-    state.counters["per_node"] =
+    state.counters["per_node"] =  // NOLINTNEXTLINE(*EnumCastOutOfRange): they are flags
         Counter(nodes, Counter::kIsIterationInvariantRate | Counter::kInvert);
   });
 }

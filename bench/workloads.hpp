@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 #include <rt/api.hpp>
 
@@ -21,7 +22,7 @@ void time_eager(State& state, Function function, const Inputs&... inputs) {
 
 template <class Function, class... Inputs>
 void time_compiled(State& state, Function function, const Inputs&... inputs) {
-  auto compiled = rt::jit(function);
+  auto compiled = rt::jit(std::move(function));
   time_calls(state, [&] { return compiled(inputs...); });
 }
 

@@ -33,8 +33,9 @@ double milliseconds(rt::AbstractContext& ctx, const Work& work) {
 void report_latency(rt::AbstractContext& ctx, const rt::onnx::Model& model,
                     const rt::onnx::Tensors& inputs) {
   std::vector<double> times;
-  for (double total = 0; times.size() < 5 || total < 1000; total += times.back()) {
-    times.push_back(milliseconds(ctx, [&] { model(inputs); }));
+  double total = 0;
+  while (times.size() < 5 || total < 1000) {
+    total += times.emplace_back(milliseconds(ctx, [&] { model(inputs); }));
   }
   std::ranges::sort(times);
   std::cout << "latency over " << times.size() << " calls: median " << times[times.size() / 2]

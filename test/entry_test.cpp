@@ -54,7 +54,7 @@ TEST(Entries, SurviveSelfAssignmentAndAreEmptyAfterAMove) {
   EXPECT_EQ(moved.get(), text);
   EXPECT_EQ(moved.attributes(), pinned);
   EXPECT_EQ(copy.attributes(), pinned);
-  EXPECT_FALSE(entry.has_value());  // NOLINT(*-use-after-move)
+  EXPECT_FALSE(entry.has_value());  // NOLINT(*-use-after-move,*.Move)
   moved.set_attributes({});
   EXPECT_EQ(moved.attributes(), AllocatorAttributes{});
 }

@@ -253,7 +253,7 @@ TEST_F(Trees, StructsGoInAndComeOut) {
       y = pow(y * layer.weight, layer.power) + (layer.bias ? *layer.bias : y);
     return y;
   };
-  const auto step = jit([&](Model model, const Tensor& x) {
+  const auto step = jit([&](const Model& model, const Tensor& x) {
     model.calls.assign(model.calls + 1);
     return Model{grad(loss)(model.layers, x), model.calls};
   });

@@ -85,8 +85,9 @@ TEST_F(RealTimeDeathTest, TheWatchNoticesEachOffence) {
   exp(x);
   EXPECT_EXIT(exit_with_verdict([&] { return exp(x).has_value(); }), testing::ExitedWithCode(1),
               "");
-  EXPECT_EXIT(exit_with_verdict([&] { return to_string(x.spec()) + std::string(99, ' ') != ""; }),
-              testing::ExitedWithCode(1), "");
+  EXPECT_EXIT(
+      exit_with_verdict([&] { return !(to_string(x.spec()) + std::string(99, ' ')).empty(); }),
+      testing::ExitedWithCode(1), "");
   EXPECT_EXIT(exit_with_verdict([] { return getppid() > 0; }), testing::KilledBySignal(SIGSYS), "");
 }
 

@@ -105,7 +105,7 @@ class EigenMap : public Eigen::Map<const Matrix, Eigen::Unaligned, detail::eigen
   EigenMap(Tensor value, Ready /*tag*/) : Map(map_of(value)), tensor_(std::move(value)) {}
 
   static Tensor with_positive_strides(const Tensor& x) {
-    Tensor value =
+    const Tensor value =
         detail::readable("to_eigen", x, detail::eigen::dtype_for<typename Matrix::Scalar>());
     return detail::has_stride_below(1, value) ? detail::dense_copy(value) : value;
   }

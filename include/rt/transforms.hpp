@@ -71,7 +71,7 @@ inline Shape joined(Shape first, const Shape& second) {
 /// Gives `f(x)`, and a function from a gradient of that to the gradient of `x`. The second may be
 /// called many times, on this thread.
 template <class F, class X>
-auto vjp(F f, const X& x) {
+auto vjp(F&& f, const X& x) {
   using Tree = detail::ValueOf<X>;
   const Tree& tree = x;
   const detail::TensorList sources = detail::differentiated("vjp", tree);

@@ -2,7 +2,7 @@
 // takes the same steps correctly. A case includes no more than it needs, as parsing is its cost.
 #include <cstddef>
 
-#if defined(NOT_AN_ALLOCATOR)
+#ifdef NOT_AN_ALLOCATOR
 #include <rt/device/cpu.hpp>
 #elif defined(NOT_A_PLACEMENT_IN_A_SCOPE)
 #include <rt/api.hpp>
@@ -11,7 +11,7 @@
 #include <rt/device/simulated.hpp>
 #endif
 
-#if defined(NOT_A_DEVICE)
+#ifdef NOT_A_DEVICE
 struct Mine : rt::Cpu<> {
   using Cpu::Cpu;
   void synchronize() = delete;
@@ -49,11 +49,13 @@ void use() { rt::Context<rt::Devices<>>().synchronize(); }
 void use(rt::Context<>& ctx) { const rt::Scope scope = ctx.on<rt::Simulated<>>(); }
 
 #else
+namespace {
 struct MyAllocator : rt::HostBlocks {};
 struct MyDevice : rt::Cpu<MyAllocator> {
   using Cpu::Cpu;
 };
 struct MyPolicy : rt::placement::Silent {};
+}  // namespace
 
 void use() {  // NOLINT(*-internal-linkage)
   rt::Context<rt::Devices<MyDevice, rt::Simulated<>>, MyPolicy> ctx;

@@ -152,7 +152,7 @@ TEST(Fork, AChildGetsAPromptErrorFromAContextWhoseQueuesHaveStarted) {
   for (const char* device : {"CPU", "SIM"}) {
     for (const int pause : {0, 5}) {
       ContextPtr context = simulated_context({.threads = 1, .async = device[0] == 'C'});
-      Scope scope = context->on(device);
+      const Scope scope = context->on(device);
       Tensor ones = context->ones({100'000});
       ASSERT_TRUE(holds(sum(ones), {100'000}));
       context->synchronize();

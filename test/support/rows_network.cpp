@@ -347,7 +347,7 @@ Expected class_reference(const Sample& sample) {
     const Number shift = AreLogits ? std::log(total) : 0;
     Value loss;
     for (Index c = 0; c < classes && counts(example); ++c) {
-      Number share = has_labels ? Number(targets[example] == c) : targets[at(c)];
+      Number share = has_labels ? static_cast<Number>(targets[example] == c) : targets[at(c)];
       const Number spread = has_options ? smoothing : 0;
       const Number magnitude = std::abs(share) + spread;
       share = share * (1 - spread) + spread / static_cast<Number>(classes);

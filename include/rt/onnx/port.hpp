@@ -38,8 +38,8 @@ struct Port {
   friend std::string to_string(const Port& port) {
     std::string axes = port.shape ? "" : "...";
     for (const Dimension& axis : port.shape.value_or(std::vector<Dimension>())) {
-      const std::string name = axis.name.empty() ? "?" : detail::printable(axis.name);
-      axes += detail::join(axes.empty() ? "" : ", ", axis.size ? detail::join(*axis.size) : name);
+      const std::string label = axis.name.empty() ? "?" : detail::printable(axis.name);
+      axes += detail::join(axes.empty() ? "" : ", ", axis.size ? detail::join(*axis.size) : label);
     }
     return detail::join(detail::printable(port.name), ": ", port.dtype, '[', axes, ']');
   }

@@ -38,6 +38,21 @@ inline std::int64_t nearest_element(double place, Rounding rounding, std::int64_
   return static_cast<std::int64_t>(std::clamp(whole, 0.0, static_cast<double>(size - 1)));
 }
 
+/// The element that each of `count` results takes from an axis of this size.
+inline Integers nearest_places(std::int64_t size, std::int64_t count, float scale,
+                               const ResizeOptions& options) {
+  using enum Coordinates;
+  const Coordinates kind = options.coordinates;
+  const float shift = kind == half_pixel || kind == pytorch_half_pixel ? 0.5F : 0;
+  Integers places(static_cast<std::size_t>(count));
+  if (kind == pytorch_half_pixel && count == 1) return places;
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    const float place = (static_cast<float>(i) + (kind == asymmetric ? 0 : 0.5F)) / scale;
+    places[i] = nearest_element(place - shift, options.rounding, size);
+  }
+  return places;
+}
+
 /// `resize`, but with nearest elements found in float32, as runtimes find them. A scale of 0.3 is
 /// stored as a little more, and exact arithmetic would then take element 9 where 10 is meant.
 inline Tensor resample(Tensor x, const Shape& shape, const ResizeOptions& options) {
@@ -55,12 +70,7 @@ inline Tensor resample(Tensor x, const Shape& shape, const ResizeOptions& option
                             ? static_cast<float>(shape[axis]) / static_cast<float>(size)
                             : static_cast<float>(options.scales[static_cast<std::size_t>(axis)]);
     if (scale == 1 && shape[axis] == size) return;
-    Integers places(static_cast<std::size_t>(shape[axis]));
-    for (std::size_t i = 0; i < places.size(); ++i) {
-      if (kind == pytorch_half_pixel && places.size() == 1) break;
-      const float place = (static_cast<float>(i) + (kind == asymmetric ? 0 : 0.5F)) / scale;
-      places[i] = nearest_element(is_centered ? place - 0.5F : place, options.rounding, size);
-    }
+    const Integers places = nearest_places(size, shape[axis], scale, options);
     x = take(x, x.context().tensor(places, {shape[axis]}), axis);
   };
   // Picking along the last axis costs the most, so it is done while the tensor is smallest.
