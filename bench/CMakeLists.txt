@@ -3,8 +3,8 @@ find_package(benchmark REQUIRED)
 add_library(rt_bench_context OBJECT context.cpp)
 target_link_libraries(rt_bench_context PUBLIC rt::rt rt_warnings)
 
-add_executable(rt_bench executor.cpp functions.cpp workloads.cpp)
-target_link_libraries(rt_bench PRIVATE rt_bench_context benchmark::benchmark)
+add_executable(rt_bench executor.cpp functions.cpp onnx_models.cpp sweep.cpp workloads.cpp)
+target_link_libraries(rt_bench PRIVATE rt_bench_context rt::io rt::onnx benchmark::benchmark)
 
 add_executable(rt_accuracy accuracy.cpp)
 target_link_libraries(rt_accuracy PRIVATE rt_bench_context)

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import table
-from harness.commands import BenchError
-from harness.contest import time_row
+from harness import installation, table
+from harness.commands import BenchError, announce
+from harness.contest import time_row, weigh_row
 from harness.footprint import measure_footprint
 from harness.lineup import PEERS, Lineup
 from harness.programs import NativeProgram
-from harness.rows import HEADLINE_ROWS, UNTUNED_ROWS, Row
+from harness.rows import HEADLINE_ROWS, MEMORY_ROWS, SWEEP_ROWS, Row
 from harness.toolchain import Toolchain
 
 _FOOTPRINT = "footprint"
-_GROUPS = {"headline": HEADLINE_ROWS, "untuned": UNTUNED_ROWS}
+_GROUPS = {"headline": HEADLINE_ROWS, "sweep": SWEEP_ROWS, "memory": MEMORY_ROWS}
 _SELECTIONS = {row.name: [row] for rows in _GROUPS.values() for row in rows} | _GROUPS
 
 
@@ -60,25 +60,34 @@ def _results(arguments: argparse.Namespace) -> Iterator[table.Result]:
     rt_bench = arguments.rt.resolve()
     toolchain = Toolchain.beside(rt_bench)
     if rows := _selected_rows(arguments.workloads):
-        rt = NativeProgram([rt_bench])
+        rt = NativeProgram([rt_bench, installation.onnx_models()])
         with ExitStack() as cleanup:
             lineup = Lineup(toolchain, cleanup)
             peers = [peer for name in arguments.peers for peer in PEERS[name](lineup)]
             for row in rows:
-                yield time_row(row, rt, peers, arguments.rounds)
+                if row.case.mode == "onnx" and row.case not in rt.cases:
+                    announce(f"Leaving out {row.name}: ./dev models fetches its model")
+                elif row.weighs_memory:
+                    yield weigh_row(row, rt, peers)
+                else:
+                    yield time_row(row, rt, peers, arguments.rounds)
     if _FOOTPRINT in arguments.workloads:
         yield from measure_footprint(toolchain, arguments.rounds)
 
 
 def main() -> None:
     arguments = _parse_arguments()
+    results: dict[str, table.Result] = {}
     try:
-        for index, result in enumerate(_results(arguments)):
-            if index == 0:  # Only now, so that it follows the messages of the installation.
+        for result in _results(arguments):
+            if not results:  # Only now, so that it follows the messages of the installation.
                 print(table.header())
             print(table.format_result(result, arguments.every_peer), flush=True)
+            results[result.name] = result
     except BenchError as error:
         sys.exit(f"bench: {error}")
+    if all(row.name in results and results[row.name].peers for row in SWEEP_ROWS):
+        print(table.format_mean("sweep", [results[row.name] for row in SWEEP_ROWS]))
 
 
 if __name__ == "__main__":

@@ -1,34 +1,26 @@
 // rt's side of the rows of loops, transforms, real-time plans and async mode.
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <tuple>
 #include <utility>
 #include <vector>
 
-#include <rt/real_time.hpp>
+#include <rt/ops/spatial.hpp>
 #include <rt/transforms.hpp>
 
 #include "models.hpp"
+#include "prepared.hpp"
 #include "workloads.hpp"
 
 namespace bench {
 namespace {
 
-/// For a function from one float32 tensor to another.
-template <class Function>
-void time_prepared(State& state, Function function, const Tensor& example) {
-  rt::RealTimePlan plan = rt::jit(function).prepare(example);
-  const std::vector<float> input = example.to_vector<float>();
-  std::vector<float> output(plan.outputs()[0].bytes() / sizeof(float));
-  time_calls(state, [&] { return plan.run({input}, {output}); });
-}
-
-/// The queue is bounded, so over many calls this is the rate at which ops are done.
 void tiny_add_async(State& state, AbstractContext& ctx) {
   const Tensor a = ctx.normal({4});
   const Tensor b = ctx.normal({4});
   const rt::Scope mode = ctx.with_async();
-  time_calls(state, [&] { return a + b; });
+  time_calls(state, [&] { return a + b; }, [&] { ctx.synchronize(); });
 }
 
 void mlp_infer_prepared(State& state, AbstractContext& ctx) {
@@ -77,6 +69,28 @@ void springs(State& state, AbstractContext& ctx) {
   time_compiled(state, rt::grad(loss), ctx.ones({8}));
 }
 
+/// Gradient descent on two convolutions, each with a pooling, and a dense layer.
+void cnn_train_step(State& state, AbstractContext& ctx) {
+  std::vector parameters{rt::Variable(ctx.normal({16, 1, 3, 3}) * 0.3F),
+                         rt::Variable(ctx.normal({32, 16, 3, 3}) * 0.08F)};
+  for (const Tensor& each : dense_parameters(ctx, {1568, 10})) parameters.emplace_back(each);
+  const auto step = [&](const Tensor& images) {
+    rt::Tape tape(ctx);
+    Tensor x = images;
+    for (const std::size_t layer : {0U, 1U}) {
+      x = rt::max_pool(rt::relu(rt::conv(x, parameters[layer], {.padding = {1}})), {2});
+    }
+    x = perceptron(rt::reshape(x, {x.size(0), -1}), {parameters[2], parameters[3]});
+    Tensor loss = rt::sum(rt::square(x));
+    const std::vector<Tensor> gradients = tape.gradient(loss, parameters);
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      parameters[i].assign(parameters[i] - 1e-7F * gradients[i]);
+    }
+    return loss;
+  };
+  time_compiled(state, step, ctx.normal({32, 1, 28, 28}));
+}
+
 }  // namespace
 
 void add_function_workloads() {
@@ -86,6 +100,7 @@ void add_function_workloads() {
   add_workload("prepare/jacobian", jacobian);
   add_workload("jit/per_example_gradients", per_example_gradients);
   add_workload("jit/springs", springs);
+  add_workload("jit/cnn_train_step", cnn_train_step);
 }
 
 }  // namespace bench

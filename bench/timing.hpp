@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <fstream>
 #include <string>
 #include <utility>
 
@@ -17,18 +18,38 @@ benchmark::internal::Benchmark* add_case(const std::string& name, Body body) {
       ->Unit(benchmark::kMicrosecond);
 }
 
-/// Times back-to-back calls, each with the release of its result, after an untimed warm-up.
-template <class Call>
-void time_calls(benchmark::State& state, Call call) {
+/// The most memory that the process has had resident.
+inline double peak_mebibytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") {
+  }
+  double kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes / 1024;
+}
+
+/// Times back-to-back calls, each with the release of its result, and one `wait` for them all,
+/// after an untimed warm-up.
+template <class Call, class Wait>
+void time_calls(benchmark::State& state, Call call, Wait wait) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::milliseconds warm_up{10};
 
   call();  // May compile, which would use up the warm-up.
-  for (const auto end = Clock::now() + warm_up; Clock::now() < end;) call();
+  for (const auto end = Clock::now() + warm_up; Clock::now() < end; wait()) call();
+  auto left = state.max_iterations;
   for ([[maybe_unused]] auto iteration : state) {
     auto result = call();
     benchmark::DoNotOptimize(result);
+    if (--left == 0) wait();
   }
+  state.counters["peak_mebibytes"] = peak_mebibytes();
+}
+
+template <class Call>
+void time_calls(benchmark::State& state, Call call) {
+  time_calls(state, std::move(call), [] {});
 }
 
 }  // namespace bench

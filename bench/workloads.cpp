@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <iostream>
 #include <utility>
 #include <vector>
 
@@ -230,7 +231,12 @@ void add_workloads() {
 
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
-  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
+  if (argc != 2) {
+    std::cerr << "usage, in bench/: rt_bench MODELS [--benchmark_...]\n";
+    return 2;
+  }
+  bench::add_onnx_workloads(argv[1]);
+  bench::add_sweep_workloads();
   bench::add_workloads();
   bench::add_function_workloads();
   bench::add_executor_cases();

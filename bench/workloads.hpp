@@ -1,6 +1,8 @@
 // How rt's side of a row is registered and timed.
 #pragma once
 
+#include <filesystem>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -26,7 +28,8 @@ void time_compiled(State& state, Function function, const Inputs&... inputs) {
   time_calls(state, [&] { return compiled(inputs...); });
 }
 
-inline auto* add_workload(const std::string& name, void (*workload)(State&, AbstractContext&)) {
+inline auto* add_workload(const std::string& name,
+                          const std::function<void(State&, AbstractContext&)>& workload) {
   return add_case(name, [workload](State& state) {
     with_new_context([&](AbstractContext& ctx) { workload(state, ctx); });
   });
@@ -34,5 +37,7 @@ inline auto* add_workload(const std::string& name, void (*workload)(State&, Abst
 
 /// The rows of loops, transforms, real-time plans and async mode.
 void add_function_workloads();
+void add_sweep_workloads();
+void add_onnx_workloads(const std::filesystem::path& folder);
 
 }  // namespace bench

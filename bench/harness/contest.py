@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
-from harness.programs import Case, Program
+from harness.programs import Case, NativeProgram, Program
 from harness.rows import Row
 from harness.table import Result
 
@@ -57,3 +57,14 @@ def time_row(row: Row, rt: Program, peers: Sequence[Peer], rounds: int) -> Resul
             contestant.take_turn()
     medians = {label: median(rival.samples) for label, rival in rivals.items()}
     return Result(row.name, "µs", median(ours.samples), medians)
+
+
+def weigh_row(row: Row, rt: NativeProgram, peers: Sequence[Peer]) -> Result:
+    """The peak memory of each C++ program, which runs this row alone."""
+    peaks = {
+        peer.label(case): peer.program.measure(case, "peak_mebibytes")
+        for peer in peers
+        for case in peer.program.cases
+        if row.admits(case) and isinstance(peer.program, NativeProgram)
+    }
+    return Result(row.name, "MiB", rt.measure(row.case, "peak_mebibytes"), peaks)

@@ -45,13 +45,11 @@ def libtorch() -> Library:
     )
 
 
-def libonnxruntime() -> Library | None:
-    """The wheel's library with conda-forge's headers, or None without micromamba to fetch them."""
+def libonnxruntime() -> Library:
+    """The wheel's library with conda-forge's headers, which micromamba fetches."""
     (binary,) = (_package_folder("onnxruntime") / "capi").glob("libonnxruntime.so.*")
     version = binary.name.removeprefix("libonnxruntime.so.")
     home = PEERS_HOME / f"onnxruntime-{version}"
-    if not home.exists() and shutil.which("micromamba") is None:
-        return None
 
     def install() -> None:
         package = f"onnxruntime-cpp={version}=*cpu"
@@ -68,6 +66,7 @@ def libonnxruntime() -> Library | None:
     )
 
 
+@cache
 def onnx_models() -> Path:
     """A folder with one ONNX model for each workload."""
     folder = PEERS_HOME / "models"
@@ -77,8 +76,11 @@ def onnx_models() -> Path:
         announce("Exporting the workloads to ONNX")
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        run([python, "-m", "peers.export_onnx", folder])
+        run([python, "-m", "peers.export_onnx", folder, BENCH.parent / "build/models/data"])
 
-    sources = [BENCH / "peers" / f"{name}.py" for name in ("export_onnx", "torch_ops", "workloads")]
-    make_if_stale(folder, [_REQUIREMENTS, *sources], export)
+    sources = [
+        BENCH / "peers" / f"{name}.py"
+        for name in ("export_onnx", "sweep", "torch_ops", "workloads")
+    ]
+    make_if_stale(folder, [_REQUIREMENTS, BENCH / "sweep_sizes.json", *sources], export)
     return folder

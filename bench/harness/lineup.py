@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness import installation
-from harness.commands import BENCH, PEERS_HOME, announce
+from harness.commands import BENCH, PEERS_HOME
 from harness.contest import Peer
 from harness.programs import NativeProgram, start_worker
 from harness.toolchain import Library, Toolchain
@@ -37,26 +37,20 @@ class Lineup:
         for threads in _ONE_AND_ALL_THREADS:
             yield Peer(name, "C++", threads, NativeProgram([program, *arguments, str(threads)]))
 
-    def python(self, name: str, thread_counts: Sequence[int], *arguments: Path) -> Iterator[Peer]:
+    def python(self, name: str, thread_counts: Sequence[int]) -> Iterator[Peer]:
         command = [str(installation.peers_python()), "-m", f"peers.{name}_worker"]
         for threads in thread_counts:
-            worker = start_worker([*command, *arguments, str(threads)], _WORKER_VARIABLES)
+            worker = start_worker([*command, str(threads)], _WORKER_VARIABLES)
             yield Peer(name, "Python", threads, self._cleanup.enter_context(worker))
-
-
-def _onnxruntime(lineup: Lineup) -> Iterator[Peer]:
-    models = installation.onnx_models()
-    if library := installation.libonnxruntime():
-        return lineup.native("onnxruntime", library, models)
-    announce("Timing ONNX Runtime from Python, which is slower: its C++ headers need micromamba")
-    return lineup.python("onnxruntime", _ONE_AND_ALL_THREADS, models)
 
 
 # One thread wins only on small workloads, where the interpreter puts torch and TensorFlow far
 # behind the C++ peers.
 PEERS: dict[str, Callable[[Lineup], Iterator[Peer]]] = {
     "libtorch": lambda lineup: lineup.native("libtorch", installation.libtorch()),
-    "onnxruntime": _onnxruntime,
+    "onnxruntime": lambda lineup: lineup.native(
+        "onnxruntime", installation.libonnxruntime(), installation.onnx_models()
+    ),
     "jax": lambda lineup: lineup.python("jax", _ONE_AND_ALL_THREADS),
     "torch": lambda lineup: lineup.python("torch", [_ALL_THREADS]),
     "tensorflow": lambda lineup: lineup.python("tensorflow", [_ALL_THREADS]),

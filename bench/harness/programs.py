@@ -49,6 +49,9 @@ class NativeProgram:
         self.cases = [Case.parse(name) for name in listing.split()]
 
     def sample(self, case: Case) -> float:
+        return self.measure(case, "real_time")
+
+    def measure(self, case: Case, figure: str) -> float:
         if case not in self.cases:
             raise BenchError(f"{self._command[0]} has no case {case}")
         options = [
@@ -57,7 +60,7 @@ class NativeProgram:
             "--benchmark_format=json",
         ]
         (result,) = json.loads(run([*self._command, *options]))["benchmarks"]
-        return float(result["real_time"])
+        return float(result[figure])
 
 
 class PythonWorker:

@@ -1,8 +1,9 @@
 """Formats results as a Markdown table, a row at a time so that a long run shows its progress."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import floor, log10
+from statistics import geometric_mean
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Result:
 
 
 def _line(name: str, rt: str, peer: str, figure: str, ratio: str) -> str:
-    return f"| {name:<21} | {rt:>12} | {peer:<38} | {figure:>12} | {ratio:>9} |"
+    return f"| {name:<22} | {rt:>12} | {peer:<38} | {figure:>12} | {ratio:>9} |"
 
 
 def _number(value: float) -> str:
@@ -41,3 +42,8 @@ def format_result(result: Result, every_peer: bool) -> str:
     if every_peer:
         lines += [_line("", "", *cells) for cells in others]
     return "\n".join(lines)
+
+
+def format_mean(group: str, results: Sequence[Result]) -> str:
+    mean = geometric_mean(min(result.peers.values()) / result.rt for result in results)
+    return _line(group, "", "geometric mean", "", f"{_number(mean)}x")

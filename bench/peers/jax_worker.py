@@ -3,11 +3,13 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from peers.training import OBJECTIVES, Objective
 from peers.worker import Case, Sampler, seconds_per_call, serve, steady_sampler, workload_cases
 from peers.workloads import Ops, Tensor, dense_parameters, perceptron
 
@@ -21,6 +23,19 @@ OPS = Ops(
     row_mean=lambda x: jnp.mean(x, -1, keepdims=True),
     sum=jnp.sum,
     matmul_transposed=lambda a, b: a @ b.T,
+    transpose=jnp.transpose,
+    row_argmax=lambda x: jnp.argmax(x, -1),
+    row_cumulative_sum=lambda x: jnp.cumsum(x, -1),
+    row_sort=jnp.sort,
+    take=lambda table, rows: table[rows],
+    layer_norm=lambda x, gain, bias: jax.nn.standardize(x) * gain + bias,
+    padded_conv=lambda x, weight, groups: jax.lax.conv_general_dilated(
+        x, weight, (1, 1), "SAME", feature_group_count=groups
+    ),
+    halve_by_max=lambda x: jax.lax.reduce_window(
+        x, -jnp.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID"
+    ),
+    attention=lambda q, k, v: jax.nn.softmax(q @ k.mT * q.shape[-1] ** -0.5) @ v,
 )
 
 
@@ -49,7 +64,10 @@ def _adam_step(state: _Training, images: Tensor, targets: Tensor) -> _Training:
 
 
 def _new_train_step() -> Callable[[], _Training]:
-    images, targets = OPS.normal(64, 784), jax.nn.one_hot(jnp.arange(64) % 10, 10)
+    images, targets = (
+        OPS.normal(64, 784),
+        jax.nn.one_hot(jnp.arange(64) % 10, 10, dtype=jnp.float32),
+    )
     parameters = dense_parameters(OPS, [784, 256, 128, 10])
     means, variances = (jax.tree.map(jnp.zeros_like, parameters) for _ in range(2))
     state = _Training(parameters, means, variances, jnp.float32(1))
@@ -98,7 +116,26 @@ def _springs() -> Sampler:
         (x, _), _ = jax.lax.scan(step, (start, jnp.zeros_like(start)), length=1000)
         return jnp.sum(x**2)
 
-    return _compiled_case(jax.grad(loss), jnp.ones(8))
+    return _compiled_case(jax.grad(loss), jnp.ones(8, jnp.float32))
+
+
+def _training(build: Callable[[Ops], Objective]) -> Sampler:
+    objective = build(OPS)
+    gradient, rate, parameters = jax.grad(objective.loss), objective.rate, objective.parameters
+    if rate is None:
+        return _compiled_case(gradient, parameters, objective.batch)
+
+    def descend(old: list[Tensor], batch: Tensor) -> list[Tensor]:
+        return [p - rate * g for p, g in zip(old, gradient(old, batch), strict=True)]
+
+    compiled: Callable[..., list[Tensor]] = jax.jit(descend, donate_argnums=0)
+
+    def step() -> list[Tensor]:
+        nonlocal parameters
+        parameters = compiled(parameters, objective.batch)
+        return parameters
+
+    return steady_sampler(step, jax.block_until_ready)
 
 
 def _limit_threads(threads: int) -> None:
@@ -113,8 +150,10 @@ OWN_CASES: dict[str, Case] = {
     "jit/springs": _springs,
     "jit/train_step": lambda: steady_sampler(_new_train_step(), jax.block_until_ready),
     "jit/train_step_first_call": lambda: _sample_first_call,
+    **{f"jit/{name}": partial(_training, build) for name, build in OBJECTIVES.items()},
 }
 
 if __name__ == "__main__":
+    jax.config.update("jax_enable_x64", True)
     _limit_threads(int(sys.argv[1]))
     serve(workload_cases(OPS, {"jit": jax.jit}, jax.block_until_ready) | OWN_CASES)

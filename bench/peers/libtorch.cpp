@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -9,6 +10,7 @@
 #include <benchmark/benchmark.h>
 #include <torch/torch.h>
 
+#include "../sweep_sizes.hpp"
 #include "../tape_inputs.hpp"
 #include "../timing.hpp"
 
@@ -87,6 +89,81 @@ void train_step(State& state) {
   });
 }
 
+template <class Function, class... Inputs>
+void time_eager(State& state, Function function, const Inputs&... inputs) {
+  const c10::InferenceMode without_autograd;
+  time_calls(state, [&] { return function(inputs...); });
+}
+
+void add_sizes(const std::string& workload, const std::function<void(State&, const Sizes&)>& time) {
+  for_both_sizes("eager/" + workload, [&](const std::string& name, const Sizes& sizes) {
+    add_case(name, [=](State& state) { time(state, sizes); });
+  });
+}
+
+void add_on_normal(const std::string& workload, Tensor (*function)(const Tensor&)) {
+  add_sizes(workload, [=](State& state, const Sizes& shape) {
+    time_eager(state, function, torch::randn(shape));
+  });
+}
+
+template <torch::ScalarType Type>
+void matmul(State& state, const Sizes& sizes) {
+  Sizes right = sizes;
+  right.erase(right.end() - 3);
+  time_eager(state, at::matmul, torch::randn(Sizes(sizes.begin(), sizes.end() - 1), Type),
+             torch::randn(right, Type));
+}
+
+void mlp_gradient(State& state, const Sizes& sizes) {
+  const std::vector<Tensor> parameters = dense_parameters({sizes.begin() + 1, sizes.end()});
+  for (const Tensor& parameter : parameters) parameter.requires_grad_();
+  const Tensor x = torch::randn({sizes[0], sizes[1]});
+  time_calls(state, [&] {
+    return torch::autograd::grad({perceptron(x, parameters).square().sum()}, parameters);
+  });
+}
+
+/// The eager rows of ../sweep.cpp.
+void add_sweep() {
+  using X = const Tensor&;
+  using torch::randn;
+  add_sizes("add_broadcast", [](State& state, const Sizes& shape) {
+    time_eager(state, std::plus(), randn(shape), randn({shape[1]}));
+  });
+  add_sizes("add_transposed", [](State& state, const Sizes& shape) {
+    time_eager(
+        state, [](X a, X b) { return a.t() + b; }, randn({shape[1], shape[0]}), randn(shape));
+  });
+  add_sizes("add_strided", [](State& state, const Sizes& shape) {
+    const auto sum = [](X a, X b) { return a.slice(1, 0, a.size(1), 2) + b; };
+    time_eager(state, sum, randn({shape[0], 2 * shape[1]}), randn(shape));
+  });
+  add_sizes("add_float16", [](State& state, const Sizes& shape) {
+    time_eager(state, std::plus(), randn(shape, torch::kHalf), randn(shape, torch::kHalf));
+  });
+  add_sizes("tanh_float64", [](State& state, const Sizes& shape) {
+    time_eager(state, at::tanh, randn(shape, torch::kDouble));
+  });
+  add_sizes("take", [](State& state, const Sizes& sizes) {
+    time_eager(
+        state, [](X table, X rows) { return table.index_select(0, rows); },
+        randn({sizes[0], sizes[1]}), torch::randint(sizes[0], {sizes[2]}, torch::kLong));
+  });
+  add_on_normal("sum_rows", [](X x) { return x.sum(1); });
+  add_on_normal("sum_columns", [](X x) { return x.sum(0); });
+  add_on_normal("argmax", [](X x) { return x.argmax(-1); });
+  add_on_normal("cumulative_sum", [](X x) { return x.cumsum(-1); });
+  add_on_normal("sort", [](X x) { return std::get<0>(x.sort()); });
+  add_on_normal("softmax", [](X x) { return x.softmax(-1); });
+  add_on_normal("max_pool", [](X x) { return at::max_pool2d(x, 2); });
+  add_sizes("matmul_float64", matmul<torch::kDouble>);
+  for (const char* name : {"matmul_tall", "matmul_column", "matmul_batched"}) {
+    add_sizes(name, matmul<torch::kFloat>);
+  }
+  add_sizes("mlp_gradient", mlp_gradient);
+}
+
 }  // namespace
 }  // namespace bench
 
@@ -101,5 +178,6 @@ int main(int argc, char** argv) {
   bench::add_case("eager/tape_100", bench::tape_100);
   bench::add_case("eager/mlp_infer", bench::mlp_infer);
   bench::add_case("eager/train_step", bench::train_step);
+  bench::add_sweep();
   benchmark::RunSpecifiedBenchmarks();
 }

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import TypeAlias
 
+from peers.sweep import SWEEP
 from peers.workloads import WORKLOADS, Ops, Tensor, Workload
 
 Sampler: TypeAlias = Callable[[float], float]
@@ -64,7 +65,7 @@ def workload_cases(
     return {
         f"{mode_name}/{name}": partial(prepare, mode, build)
         for mode_name, mode in modes.items()
-        for name, build in WORKLOADS.items()
+        for name, build in (WORKLOADS | SWEEP).items()
     }
 
 

@@ -30,6 +30,15 @@ class Ops:
     row_mean: Unary  # Keeps the reduced axis.
     sum: Callable[[Tensor, int | None], Tensor]
     matmul_transposed: Callable[[Tensor, Tensor], Tensor]
+    transpose: Unary
+    row_argmax: Unary
+    row_cumulative_sum: Unary
+    row_sort: Unary
+    take: Callable[[Tensor, Tensor], Tensor]
+    layer_norm: Callable[[Tensor, Tensor, Tensor], Tensor]
+    padded_conv: Callable[[Tensor, Tensor, int], Tensor]  # Channels first, in that many groups.
+    halve_by_max: Unary
+    attention: Callable[[Tensor, Tensor, Tensor], Tensor]
 
     def normal(self, *shape: int, scale: float = 1.0) -> Tensor:
         return self.from_numpy(_generator.standard_normal(shape, dtype=np.float32) * scale)

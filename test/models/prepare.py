@@ -75,8 +75,8 @@ def minilm(folder: Path) -> None:
         answer(number, {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0})
 
 
-def resnet(folder: Path, dynamo: bool) -> None:
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+def classifier(folder: Path, name: str, dynamo: bool) -> None:
+    model = timm.create_model(name, pretrained=True).eval()
     torch.manual_seed(0)
     shapes = (
         {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
@@ -149,8 +149,9 @@ def main() -> None:
         "silero": partial(silero, name="silero_vad_16k_op15"),
         "silero_two_rates": partial(silero, name="silero_vad"),
         "minilm": minilm,
-        "resnet18_dynamo": partial(resnet, dynamo=True),
-        "resnet18_torchscript": partial(resnet, dynamo=False),
+        "resnet18_dynamo": partial(classifier, name="resnet18.a1_in1k", dynamo=True),
+        "resnet18_torchscript": partial(classifier, name="resnet18.a1_in1k", dynamo=False),
+        "mobilenetv2": partial(classifier, name="mobilenetv2_100.ra_in1k", dynamo=True),
         "distilgpt2": distilgpt2,
     }
     for name, write in writers.items():

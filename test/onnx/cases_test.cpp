@@ -162,6 +162,9 @@ TEST_F(Models, NewestOperatorCasesPassOrAreRefused) {
 }
 
 TEST_F(Models, SileroAgrees) { EXPECT_EQ(first_difference(ctx, folder / "silero", close), ""); }
+TEST_F(Models, MobileNetAgrees) {
+  EXPECT_EQ(first_difference(ctx, folder / "mobilenetv2", close), "");
+}
 TEST_F(Models, SileroForTwoRatesAgrees) {
   EXPECT_EQ(first_difference(ctx, folder / "silero_two_rates", close), "");
 }
