@@ -70,6 +70,7 @@ rt_add_test(rt_runtime_tests
   placement_laws_test.cpp
   pool_test.cpp
   rendezvous_test.cpp
+  reuse_test.cpp
   thread_pool_test.cpp
   support/simulated_accelerator.cpp
   LIBRARIES rt_runtime_cases
@@ -91,6 +92,7 @@ rt_add_test(rt_tests
   ops_test.cpp
   plan_test.cpp
   processors_test.cpp
+  products_test.cpp
   spatial_test.cpp
   tape_test.cpp
   transforms_test.cpp

@@ -127,7 +127,7 @@ TEST_F(TensorEntries, ForwardNothingThatIsSharedBorrowedOrDifferent) {
   EXPECT_TRUE(forwards(Entry(fresh(), pinned)));
 
   const Scope async = ctx.with_async();
-  Entry pending(held + 1);
+  Entry pending(flip(held, 0) + 1);  // With a dense input it would run at once.
   ctx.synchronize();
   EXPECT_FALSE(forwards(std::move(pending)));
 }

@@ -96,6 +96,7 @@ std::vector<Tensor> with_gradients(const F& f, const Tensor& x, const Tensor& w,
 }
 
 TEST_F(Spatial, LargeConvolutionsRunInPiecesWithTheSameResult) {
+  const ContextPtr simulated = make_without_cpu();  // The CPU needs no pieces.
   constexpr std::int64_t taps = 256;
   const ConvOptions options{.stride = {2}, .groups = 2};
   const auto pieces = jit([&](const Tensor& x, const Tensor& w) { return conv(x, w, options); });
@@ -103,10 +104,10 @@ TEST_F(Spatial, LargeConvolutionsRunInPiecesWithTheSameResult) {
     const Tensor windows = sliding_window(reshape(x, {x.size(0), 2, 4, -1}), -1, taps, 2);
     return sum(matmul(windows, reshape(w, {2, 4, taps, 1})), {2, 4});
   };
-  const Tensor w = whole_numbers(ctx, {2, 4, taps});
+  const Tensor w = whole_numbers(*simulated, {2, 4, taps});
   for (const Shape& shape : {Shape{1, 8, 9001}, Shape{2, 8, 4500}, Shape{7, 8, 1500}}) {
-    const Tensor x = whole_numbers(ctx, shape);
-    const Tensor g = whole_numbers(ctx, pieces(x, w).shape());
+    const Tensor x = whole_numbers(*simulated, shape);
+    const Tensor g = whole_numbers(*simulated, pieces(x, w).shape());
     const std::vector<Tensor> expected = with_gradients(whole, x, w, g);
     const std::vector<Tensor> actual = with_gradients(pieces, x, w, g);
     for (std::size_t i = 0; i < expected.size(); ++i)
@@ -119,11 +120,12 @@ TEST_F(Spatial, LargeConvolutionsRunInPiecesWithTheSameResult) {
 TEST_F(Spatial, PlansAreSmall) {
   const Tensor x = ctx.ones({2, 8, 16, 16});
   const auto plan = [&](const Unary& f) { return jit(f).plan(x); };
-  const Tensor pointwise = ctx.ones({4, 8, 1, 1});
-  EXPECT_EQ(plan([&](const Tensor& t) { return conv(t, pointwise); }).kernels, 1U);
+  const Tensor pointwise = ctx.ones({8, 8, 1, 1});
+  const Unary twice = [&](const Tensor& t) { return conv(conv(t, pointwise), pointwise); };
+  EXPECT_EQ(plan(twice).kernels, 3U);  // The last one brings the channels back to the front.
   const Tensor depthwise = ctx.ones({8, 1, 3, 3});
   EXPECT_EQ(plan([&](const Tensor& t) { return relu(conv(t, depthwise, {.groups = 8})); }).kernels,
-            1U);
+            2U);  // The first one rearranges the filters.
   EXPECT_EQ(plan([](const Tensor& t) { return avg_pool(t, {3}, {.stride = {1}}); }).kernels, 2U);
   EXPECT_EQ(plan([](const Tensor& t) { return max_pool(t, {12}, {.stride = {1}}); }).kernels, 2U);
 }

@@ -51,11 +51,18 @@ class CompilationCache {
     return hits_;
   }
 
+  /// If it holds more, it stops growing.
+  void set_capacity(std::size_t capacity) {
+    const std::scoped_lock lock(mutex_);
+    capacity_ = capacity;
+  }
+
   /// Compilations that are under way still reach their callers.
   void clear() {
     std::unordered_map<Key, Entry, Hash> evicted;  // Destroyed after the lock is released.
     const std::scoped_lock lock(mutex_);
     evicted.swap(entries_);
+    latest_ = nullptr;
     by_recency_.clear();
   }
 
@@ -73,13 +80,18 @@ class CompilationCache {
   /// The executable if it is ready; otherwise sets `pending` to the place for it.
   std::shared_ptr<Executable> find(const Key& key, std::shared_ptr<Slot>& pending) {
     const std::scoped_lock lock(mutex_);
-    const auto found = entries_.find(key);
-    if (found == entries_.end()) {
-      pending = insert(key);
-      return nullptr;
+    // A caller mostly repeats its last key, which then needs no hashing.
+    if (latest_ == nullptr || !(*by_recency_.front() == key)) {
+      const auto found = entries_.find(key);
+      latest_ = nullptr;
+      if (found == entries_.end()) {
+        pending = insert(key);
+        return nullptr;
+      }
+      latest_ = &found->second;
+      by_recency_.splice(by_recency_.begin(), by_recency_, latest_->recency);
     }
-    const Entry& entry = found->second;
-    by_recency_.splice(by_recency_.begin(), by_recency_, entry.recency);
+    const Entry& entry = *latest_;
     if (!entry.slot->executable) pending = entry.slot;
     ++hits_;
     return entry.slot->executable;
@@ -101,6 +113,7 @@ class CompilationCache {
     if (entries_.size() <= capacity_) return;
     const auto oldest = entries_.find(*by_recency_.back());
     evicted = oldest->second.slot;
+    latest_ = nullptr;
     by_recency_.pop_back();
     entries_.erase(oldest);
   }
@@ -109,6 +122,7 @@ class CompilationCache {
     const std::scoped_lock lock(mutex_);
     const auto found = entries_.find(key);
     if (found == entries_.end() || found->second.slot.get() != &slot) return;
+    latest_ = nullptr;
     by_recency_.erase(found->second.recency);
     entries_.erase(found);
   }
@@ -117,6 +131,7 @@ class CompilationCache {
   mutable std::mutex mutex_;
   std::unordered_map<Key, Entry, Hash> entries_;
   std::list<const Key*> by_recency_;
+  const Entry* latest_ = nullptr;  ///< Null, or the entry of the first of those.
   std::size_t compilations_ = 0;
   std::size_t hits_ = 0;
 };

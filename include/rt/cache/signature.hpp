@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -17,13 +16,15 @@ namespace rt::detail {
 /// list in it starts with its length, so different calls never spell the same string.
 class Signature {
  public:
+  Signature() noexcept {}  // NOLINT(*-equals-default): as for Word
+
   struct Hash {
     std::size_t operator()(const Signature& signature) const noexcept { return signature.hash_; }
   };
 
   void add(std::uint64_t word) {
-    words_.push_back(word);
-    hash_ = hash_step(hash_, word);
+    words_.push_back(Word(word));
+    hash_ = std::rotl(hash_, 11) + hash_step(0, word);  // No product waits for another.
   }
 
   template <class T>
@@ -51,11 +52,24 @@ class Signature {
   }
 
   friend bool operator==(const Signature& a, const Signature& b) {
-    return a.hash_ == b.hash_ && std::ranges::equal(a.words_, b.words_);
+    if (a.hash_ != b.hash_ || a.words_.size() != b.words_.size()) return false;
+    // A word at a time, since wider loads would wait for the stores that have just made one.
+    std::uint64_t difference = 0;
+    for (std::size_t i = 0; i < a.words_.size(); ++i)
+      difference |= a.words_[i].value ^ b.words_[i].value;
+    return difference == 0;
   }
 
  private:
-  InlineVector<std::uint64_t, 32> words_;
+  /// Not cleared, which would take longer than to write a whole signature.
+  struct Word {
+    Word() noexcept {}  // NOLINT(*-equals-default,*-member-init)
+    explicit Word(std::uint64_t given) : value(given) {}
+
+    std::uint64_t value;
+  };
+
+  InlineVector<Word, 32> words_;
   std::uint64_t hash_ = 0;
 };
 

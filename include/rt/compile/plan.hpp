@@ -9,8 +9,9 @@
 #include <utility>
 
 #include <rt/compile/arena.hpp>
+#include <rt/compile/invariants.hpp>
 #include <rt/compile/steps.hpp>
-#include <rt/compile/tasks.hpp>
+#include <rt/compile/view_folder.hpp>
 #include <rt/core/inline_vector.hpp>
 
 namespace rt::detail {
@@ -26,6 +27,8 @@ struct Plan {
   List<Spec> outputs;
   List<Step> steps;
   std::size_t scratch_bytes = 0;
+  /// The first few steps, which need not run again while the steady inputs stay the same.
+  std::size_t invariant_steps = 0;
 
   [[nodiscard]] std::size_t first_output() const { return first_input + inputs; }
 };
@@ -47,9 +50,14 @@ inline List<std::optional<Address>> fixed_homes(std::span<const Task> tasks, con
 inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
   List<std::optional<Address>> homes = fixed_homes(tasks, plan);
   List<std::size_t> uses(tasks.size());
-  for (const Step& step : plan.steps) {
-    for (const Address& address : step.addresses) {
-      if (address.buffer != Address::no_task) ++uses[address.buffer];
+  List<bool> is_repeated(tasks.size());
+  for (std::size_t i = plan.steps.size(); i-- > 0;) {
+    for (const Address& address : plan.steps[i].addresses) {
+      if (address.buffer == Address::no_task) continue;
+      ++uses[address.buffer];
+      is_repeated[address.buffer] |= i >= plan.invariant_steps;
+      // What an invariant step leaves for the others is never given back.
+      if (i < plan.invariant_steps && is_repeated[address.buffer]) ++uses[address.buffer];
     }
   }
 
@@ -73,13 +81,32 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
   plan.scratch_bytes = arena.peak();
 }
 
-/// Compiles a cluster whose parameters have these strides, for no device in particular.
+/// Compiles a cluster whose parameters have these strides.
 [[gnu::cold]] inline Plan make_plan(const Graph& cluster, std::span<const Strides> strides,
-                                    bool is_real_time = false) {
-  const List<Task> tasks = ViewFolder::run(cluster, strides, is_real_time);
-  Plan plan{strides.size(), {}, make_steps(tasks)};
+                                    const PlanOptions& options) {
+  const List<Task> tasks = ViewFolder::run(cluster, strides, options);
+  Plan plan{strides.size(), {}, make_steps(tasks, options.fuses_products)};
+  if (!options.is_steady.empty())
+    plan.invariant_steps = hoist_invariants(tasks, options.is_steady, plan.steps);
   for (const NodeId output : cluster.outputs) plan.outputs.push_back(cluster[output].spec);
   plan_memory(tasks, plan);
+  return plan;
+}
+
+/// The same for one primitive that has inputs, and a result that is not empty.
+[[gnu::cold]] inline Plan plan_primitive(const Operation& operation,
+                                         std::span<const Argument> arguments, const Spec& result) {
+  Plan plan{arguments.size(), {&result, &result + 1}, {}};
+  List<std::uint32_t> buffers;
+  for (std::uint32_t i = 0; i <= arguments.size(); ++i) buffers.push_back(Plan::first_input + i);
+  if (operation.op != Op::matmul) {
+    add_lowered_steps(operation, arguments, result, {}, buffers, plan.steps);
+    return plan;
+  }
+  Step& step = plan.steps.emplace_back();
+  step.product =
+      shared(new const Product{describe_matmul(arguments[0].layout, arguments[1].layout, result)});
+  for (const std::uint32_t buffer : buffers) step.addresses.push_back({buffer});
   return plan;
 }
 
@@ -96,9 +123,10 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
 /// A step as in `rows[64, 10] max subtract exp sum divide: in0 -> out0`.
 [[gnu::cold]] inline std::string describe(const Step& step, const Plan& plan) {
   std::string text;
-  if (const std::optional<Matmul>& product = step.product) {
+  if (const Product* product = step.product.get()) {
     text = join("matmul", product->batch.empty() ? "" : to_string(product->batch),
-                Dims{product->m, product->k}, Dims{product->k, product->n});
+                Dims{product->m, product->k}, Dims{product->k, product->n},
+                product->is_packed ? " packed" : "", ops_of(step).substr(sizeof "matmul" - 1));
   } else if (step.program) {
     text = step.program_name;
   } else {

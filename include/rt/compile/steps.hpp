@@ -4,46 +4,17 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <optional>
 #include <span>
-#include <string_view>
 #include <utility>
 
 #include <rt/compile/builder.hpp>
+#include <rt/compile/epilogue.hpp>
 #include <rt/compile/fusion.hpp>
 #include <rt/compile/lower.hpp>
 #include <rt/compile/single_op.hpp>
 #include <rt/core/inline_vector.hpp>
 
 namespace rt::detail {
-
-/// A byte of a buffer. Until memory is planned, buffers are named by the task that fills them.
-struct Address {
-  static constexpr std::uint32_t no_task = UINT32_MAX;  ///< Becomes a null address.
-
-  std::uint32_t buffer = 0;
-  std::int64_t offset = 0;
-};
-
-/// One launch with everything but its addresses settled.
-struct Step {
-  std::optional<Matmul> product{};  ///< If set, it stands in place of the kernel.
-  Kernel kernel{};
-  Shape sizes{};
-  AxisSet serial = 0;
-  List<Access> accesses{};
-  List<Address> addresses{};
-  /// If set, it stands in place of the kernel, and the addresses are its buffers.
-  std::shared_ptr<const Subprogram> program{};
-  std::string_view program_name{};
-  std::size_t program_inputs = 0;
-
-  [[nodiscard]] bool writes(std::size_t address) const {
-    if (program) return address == 0 || address >= Subprogram::first_input + program_inputs;
-    return product ? address == 2 : kernel.parameters[address].role == Kernel::Role::output;
-  }
-};
 
 /// Writes the kernel of a fused group.
 class GroupWriter {
@@ -60,12 +31,14 @@ class GroupWriter {
     known_.push_back({{id, {}}, value, true});
     if (!is_stored) return;
     builder_.write(value);
-    bind({id, over_domain(Layout::dense(task.spec.shape), task.domain())});
+    const View home = task.home ? *task.home : View{id, Layout::dense(task.spec.shape)};
+    bind({home.task, over_domain(home.layout, task.domain())});
   }
 
+  /// Its axes are not yet coalesced.
   Step finish() && {
     step_.kernel = std::move(builder_).finish();
-    step_.serial = coalesce(step_.sizes, step_.serial, step_.accesses);
+
     return std::move(step_);
   }
 
@@ -107,7 +80,7 @@ class GroupWriter {
   List<Known> known_;
 };
 
-inline Step fused_step(std::span<const Task> tasks, Group group, std::span<const char> is_stored) {
+inline Step fused_step(std::span<const Task> tasks, Group& group, std::span<const char> is_stored) {
   if (group.nest.kind == Kernel::Kind::reduce) {  // Such a kernel ends with its reduction.
     auto* const found = std::ranges::find_if(
         group.members, [&](TaskId id) { return is_reduction(tasks[id].op()); });
@@ -140,12 +113,30 @@ inline Step fused_step(std::span<const Task> tasks, Group group, std::span<const
   return step;
 }
 
+/// Appends the launches of one primitive, whose inputs and then result are in `buffers`. A part of
+/// a concat that has no buffer is in its place already.
+[[gnu::noinline]] inline void add_lowered_steps(const Operation& operation,
+                                                std::span<const Argument> arguments,
+                                                const Spec& result, std::span<const Dims> corners,
+                                                std::span<const std::uint32_t> buffers,
+                                                List<Step>& steps) {
+  const auto add_step = [&](const Piece& piece) {
+    Step step{.kernel = make_kernel(piece.kernel), .sizes = piece.sizes, .serial = piece.serial};
+    for (std::size_t i = 0; i < piece.parameters; ++i) {
+      step.accesses.push_back(piece.accesses.at(i));
+      step.addresses.push_back({buffers[piece.arguments.at(i)], piece.offsets.at(i)});
+    }
+    if (step.addresses[0].buffer != Address::no_task) steps.push_back(std::move(step));
+  };
+  lower(operation, arguments, result, add_step, corners);
+}
+
 inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, List<Step>& steps) {
   const Task& task = tasks[id];
   if (task.op() == Op::result) return;
   if (task.program) return steps.push_back(control_step(tasks, id));
   if (task.op() == Op::matmul) {
-    Step step{describe_matmul(task.inputs[0].layout, task.inputs[1].layout, task.spec)};
+    Step step{task.product};
     for (const View& input : task.inputs) {
       step.addresses.push_back({input.task, input.layout.offset * size_of(task.spec.dtype)});
     }
@@ -154,33 +145,68 @@ inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, List<Step>
     return;
   }
   List<Argument> arguments;
-  for (const View& input : task.inputs)
+  List<TaskId> buffers;
+  for (const View& input : task.inputs) {
     arguments.push_back({tasks[input.task].spec.dtype, input.layout});
-  const auto add_step = [&](const Piece& piece) {
-    Step step{{}, make_kernel(piece.kernel), piece.sizes, piece.serial};
-    for (std::size_t i = 0; i < piece.parameters; ++i) {
-      const std::size_t argument = piece.arguments.at(i);
-      step.accesses.push_back(piece.accesses.at(i));
-      step.addresses.push_back(
-          {argument < arguments.size() ? task.inputs[argument].task : id, piece.offsets.at(i)});
+    buffers.push_back(tasks[input.task].home ? Address::no_task : input.task);
+  }
+  buffers.push_back(id);
+  add_lowered_steps(task.operation, arguments, task.spec, task.corners, buffers, steps);
+}
+
+/// The parameter through which a map alone reads the whole of a product, in order; or else the
+/// number of its parameters. Of several products it takes the latest.
+inline std::size_t parameter_for_epilogue(std::span<const Task> tasks, const Group& group,
+                                          const Step& map) {
+  const std::size_t none = map.addresses.size();
+  std::size_t best = none;
+  for (std::size_t i = 0; i < none && map.kernel.kind == Kernel::Kind::map; ++i) {
+    const TaskId id = map.addresses[i].buffer;
+    const Task& task = tasks[id];
+    if (!task.product || task.output || !task.product->is_tiled() ||
+        map.sizes.product() != task.spec.shape.product()) {
+      continue;
     }
-    steps.push_back(std::move(step));
-  };
-  lower(task.operation, arguments, task.spec, add_step, task.corners);
+    std::size_t reads = 0;
+    for (const TaskId member : group.members) {
+      for (const View& input : tasks[member].inputs) {
+        if (input.task == id && over_domain(input.layout, tasks[member].domain()).is_dense())
+          ++reads;
+      }
+    }
+    if (reads == task.readers && (best == none || id > map.addresses[best].buffer)) best = i;
+  }
+  return best;
 }
 
 /// The launches that compute a cluster's tasks, in order.
-inline List<Step> make_steps(std::span<const Task> tasks) {
+inline List<Step> make_steps(std::span<const Task> tasks, bool fuses_products) {
   Fusion fusion = Fuser::run(tasks);
   List<Step> steps;
+  steps.reserve(fusion.groups.size());
+  List<std::size_t> first_step_of(tasks.size());
   for (Group& group : fusion.groups) {
-    if (tasks[group.members[0]].is_fusable()) {
-      steps.push_back(fused_step(tasks, std::move(group), fusion.is_stored));
-    } else {
+    first_step_of[group.members[0]] = steps.size();
+    if (!tasks[group.members[0]].is_fusable()) {
       add_unfused_steps(tasks, group.members[0], steps);
+      continue;
     }
+    Step step = fused_step(tasks, group, fusion.is_stored);
+    const std::size_t parameter =
+        fuses_products ? parameter_for_epilogue(tasks, group, step) : step.addresses.size();
+    if (parameter < step.addresses.size()) {
+      Step& product = steps[first_step_of[step.addresses[parameter].buffer]];
+      if (attach_product(step, parameter, product)) product.addresses = {};
+    }
+    if (!step.product) step.serial = coalesce(step.sizes, step.serial, step.accesses);
+    steps.push_back(std::move(step));
   }
-  return steps;
+  List<Step> kept;
+  kept.reserve(steps.size());
+  for (Step& step : steps) {
+    if (!step.addresses.empty()) kept.push_back(std::move(step));
+  }
+  return kept;
 }
 
 }  // namespace rt::detail

@@ -5,6 +5,8 @@
 
 #include <rt/compile/kernel.hpp>
 #include <rt/compile/launch.hpp>
+#include <rt/compile/step.hpp>
+#include <rt/core/box.hpp>
 #include <rt/core/device.hpp>
 #include <rt/core/lanes.hpp>
 
@@ -34,6 +36,10 @@ class Target : public AbstractDevice, public Heap {
   [[nodiscard]] virtual std::shared_ptr<CompiledKernel> compile(const Kernel&) const = 0;
   virtual void matmul(const Matmul&, const std::byte* a, const std::byte* b,
                       std::byte* c) const = 0;
+  /// Whether it binds every product that is more than a `Matmul`, or has an epilogue.
+  [[nodiscard]] virtual bool binds_steps() const = 0;
+  /// A quicker way to run a step that is no program, or null. It refers to both arguments.
+  [[nodiscard]] virtual Box<BoundStep> bind(const Step&, CompiledKernel*) const = 0;
   virtual void synchronize() const = 0;
   /// Null if the device's copies cannot overlap its kernels.
   [[nodiscard]] virtual Lanes* lanes() const = 0;

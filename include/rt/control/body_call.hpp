@@ -64,19 +64,32 @@ struct BodyCall {
   std::byte* const* captures = nullptr;
   std::uint64_t seed = 0;
   std::size_t first_draw = 0;
+  bool enters = false;  ///< Whether it is the first run of a body that repeats.
+
+  [[nodiscard]] std::size_t buffer_count() const {
+    return Subprogram::first_input + body.parameters.size() + body.outputs.size();
+  }
 
   /// `parameter(i)` and `output(i)` give addresses.
   template <class Parameter, class Output>
   [[gnu::noinline]] void run(const Parameter& parameter, const Output& output) const {
-    const std::size_t count = body.parameters.size();
-    auto* const buffers = static_cast<std::byte**>(__builtin_alloca(
-        (Subprogram::first_input + count + body.outputs.size()) * sizeof(std::byte*)));
-    auto* key = static_cast<std::uint64_t*>(__builtin_alloca((count + 1) * sizeof(std::uint64_t)));
-    std::byte** next = buffers;
+    auto* const buffers =
+        static_cast<std::byte**>(__builtin_alloca(buffer_count() * sizeof(std::byte*)));
+    auto* const keys =
+        static_cast<std::uint64_t*>(__builtin_alloca(buffer_count() * sizeof(std::uint64_t)));
+    find_buffers(parameter, output, buffers, keys);
+    if (enters) body.enter(buffers);
+    body.run(buffers);
+  }
+
+  template <class Parameter, class Output>
+  void find_buffers(const Parameter& parameter, const Output& output, std::byte** next,
+                    std::uint64_t* key) const {
     *next++ = scratch;
     *next++ = nullptr;
     for (const auto [kind, index] : body.parameters) {
       if (kind == Op::random_key) {
+        // NOLINTNEXTLINE(*NullDereference): only a body that draws nothing has no room for keys
         *key = RandomSequence::key(RandomSequence::start(seed), first_draw + index);
         *next++ = static_cast<std::byte*>(static_cast<void*>(key++));  // NOLINT(*-through-void)
       } else {
@@ -84,7 +97,6 @@ struct BodyCall {
       }
     }
     for (const std::size_t index : body.outputs) *next++ = output(index);
-    body.run(buffers);
   }
 };
 

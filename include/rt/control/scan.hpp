@@ -165,8 +165,11 @@ class Scan final : public BodyControl {
     while (need_parameters(*bodies[0], live, std::span(live).first(carries))) {
     }
     auto code = std::make_shared<Compiled>(site);
-    code->body = runtime_.compile_body(*bodies[0], live, site);
+    constexpr std::int64_t repays_packing = 4;
+    code->body =
+        runtime_.compile_body(*bodies[0], live, site.repeating(turns.length >= repays_packing));
     code->turns = turns;
+    for (const Binding& each : code->body->parameters) code->draws |= each.kind == Op::random_key;
     code->carries = carries;
     code->first_capture = own_inputs();
     code->first_output = first_capture(1);
@@ -222,25 +225,58 @@ class Scan final : public BodyControl {
     using ControlProgram::ControlProgram;
 
     void run(std::byte* const* buffers) const override {
-      std::byte* const* inputs = buffers + first_input + 1;
-      std::byte* const* outputs = buffers + first_input + first_output;
+      constexpr std::int64_t long_loop = 8;
       const std::uint64_t key = key_of(buffers, *body);
       for (std::int64_t step = 0; step < turns.length && body->may_go_on(step); ++step) {
-        const auto row = static_cast<std::size_t>(turns.row(step));
-        const auto spare = [&](std::size_t carry, std::int64_t turn) {
-          return buffers[0] + spares[carry][turn % 2 == 0 ? 0 : 1];
-        };
-        const auto parameter = [&](std::size_t i) {
-          if (i >= carries) return inputs[i] + row * parameter_bytes[i];
-          return step == 0 ? inputs[i] : spare(i, step - 1);
-        };
-        const auto output = [&](std::size_t i) {
-          if (i >= carries) return outputs[i] + row * output_bytes[i];
-          return step + 1 == turns.length && outputs[i] != nullptr ? outputs[i] : spare(i, step);
-        };
-        BodyCall{*body, buffers[0], buffers + first_input + first_capture, key + row}.run(parameter,
-                                                                                          output);
+        if (step == 1 && turns.length >= long_loop && !draws) {
+          run_middle_turns(buffers);
+          step = turns.length - 2;
+        } else {
+          at_turn(buffers, step, key,
+                  [](const BodyCall& call, const auto&... addresses) { call.run(addresses...); });
+        }
       }
+    }
+
+    /// Between the first turn and the last, each address moves evenly from one turn to the next but
+    /// one.
+    [[gnu::noinline]] void run_middle_turns(std::byte* const* buffers) const {
+      const std::size_t count = BodyCall{*body}.buffer_count();
+      auto* const tables =
+          static_cast<std::byte**>(__builtin_alloca(3 * count * sizeof(std::byte*)));
+      auto* const moves =
+          static_cast<std::ptrdiff_t*>(__builtin_alloca(count * sizeof(std::ptrdiff_t)));
+      for (std::size_t i = 0; i < 3; ++i) {
+        at_turn(buffers, static_cast<std::int64_t>(i) + 1, 0,
+                [&](const BodyCall& call, const auto&... addresses) {
+                  call.find_buffers(addresses..., tables + i * count, nullptr);
+                });
+      }
+      for (std::size_t i = 0; i < count; ++i) moves[i] = tables[2 * count + i] - tables[i];
+      body->repeat({tables, count, moves, turns.length - 2});
+    }
+
+    /// Calls `use(call, parameter, output)` with the addresses of one turn.
+    template <class Use>
+    void at_turn(std::byte* const* buffers, std::int64_t step, std::uint64_t key,
+                 const Use& use) const {
+      std::byte* const* inputs = buffers + first_input + 1;
+      std::byte* const* outputs = buffers + first_input + first_output;
+      const auto row = static_cast<std::size_t>(turns.row(step));
+      const auto spare = [&](std::size_t carry, std::int64_t turn) {
+        return buffers[0] + spares[carry][turn % 2 == 0 ? 0 : 1];
+      };
+      const auto parameter = [&](std::size_t i) {
+        if (i >= carries) return inputs[i] + row * parameter_bytes[i];
+        return step == 0 ? inputs[i] : spare(i, step - 1);
+      };
+      const auto output = [&](std::size_t i) {
+        if (i >= carries) return outputs[i] + row * output_bytes[i];
+        return step + 1 == turns.length && outputs[i] != nullptr ? outputs[i] : spare(i, step);
+      };
+      use(BodyCall{*body, buffers[0], buffers + first_input + first_capture, key + row, 0,
+                   step == 0},
+          parameter, output);
     }
 
     void describe(PlanSummary& summary, const std::string& indent) const override {
@@ -249,6 +285,7 @@ class Scan final : public BodyControl {
 
     std::shared_ptr<const CompiledBody> body;
     Turns turns;
+    bool draws = false;
     std::size_t carries = 0;
     std::size_t first_capture = 0;
     std::size_t first_output = 0;

@@ -94,11 +94,11 @@ class WhileLoop final : public BodyControl {
     }
     auto code = std::make_shared<Compiled>(site);
     code->condition = runtime_.compile_body(*bodies[0], all, site);
-    code->body = runtime_.compile_body(*bodies[1], live, site);
+    code->body = runtime_.compile_body(*bodies[1], live, site.repeating(true));
     code->bound = bound;
     code->firsts = {first_capture(0), first_capture(1), first_capture(2)};
-    reserve(code->scratch_bytes,
-            std::max(code->condition->scratch_bytes, code->body->scratch_bytes));
+    reserve(code->scratch_bytes, code->body->scratch_bytes);
+    code->condition_scratch = reserve(code->scratch_bytes, code->condition->scratch_bytes);
     code->flag = reserve(code->scratch_bytes, 1);
     for (std::size_t i = 0; i < carries; ++i) {
       const std::size_t bytes = live[i] ? results[i].bytes() : 0;
@@ -146,11 +146,11 @@ class WhileLoop final : public BodyControl {
       };
       for (; turn < bound && body->may_go_on(turn); ++turn) {
         const std::uint64_t seed = key + static_cast<std::uint64_t>(turn);
-        BodyCall{*condition, scratch, inputs + firsts[0], seed, 1}.run(
+        BodyCall{*condition, scratch + condition_scratch, inputs + firsts[0], seed, 1}.run(
             current, [&](std::size_t) { return scratch + flag; });
         if (condition->read<std::uint8_t>(scratch + flag) == 0 && !body->is_rehearsal()) break;
         const std::uint64_t body_key = RandomSequence::key(RandomSequence::start(seed), 0);
-        BodyCall{*body, scratch, inputs + firsts[1], body_key}.run(current, next);
+        BodyCall{*body, scratch, inputs + firsts[1], body_key, 0, turn == 0}.run(current, next);
       }
       for (std::size_t i = 0; i < bytes.size(); ++i)
         body->copy(inputs[firsts[2] + i], current(i), bytes[i]);
@@ -166,6 +166,7 @@ class WhileLoop final : public BodyControl {
     std::shared_ptr<const CompiledBody> body;
     std::int64_t bound = 0;
     std::array<std::size_t, 3> firsts{};  ///< Of the captures of each body, and of the outputs.
+    std::size_t condition_scratch = 0;
     std::size_t flag = 0;
     List<std::array<std::size_t, 2>> spares;
     List<std::size_t> bytes;  ///< Of each output that is needed.

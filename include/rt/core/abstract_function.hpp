@@ -29,6 +29,10 @@ struct JitOptions {
   bool checks = false;
   /// For warnings, errors and profiles.
   std::string name = "jit";
+  /// Keeps the weights of products on the CPU in the order in which they are read.
+  bool packs_weights = true;
+  /// A large function keeps fewer signatures: those that have about this many ops in all, or 16.
+  std::size_t cache_ops = 32768;
 };
 
 /// Counters of one jitted function.

@@ -70,6 +70,9 @@ class InlineVector {
     if (size_ == capacity_) grow(size_ < 2 ? 4 : 2 * size_);
     data_[size_++] = static_cast<T&&>(value);
   }
+  void reserve(std::size_t capacity) {
+    if (capacity > capacity_) grow(capacity);
+  }
   T& emplace_back() {
     push_back({});
     return back();

@@ -21,7 +21,9 @@ constexpr int max_rank = 8;
 /// Up to `max_rank` integers, one for each dimension. Never allocates.
 class Dims {
  public:
-  Dims() = default;
+  // Not defaulted: GCC would clear a whole struct around it with an instruction that is slow to
+  // start.
+  Dims() noexcept {}  // NOLINT(*-equals-default)
 
   template <std::integral... Ints>
   Dims(Ints... values) {  // NOLINT(*-explicit-*): shapes are written {2, 3}
@@ -105,12 +107,13 @@ class Dims {
   }
 
   [[nodiscard]] std::int64_t position(std::int64_t axis) const {
-    return axis >= 0 && axis < rank_ ? axis : position_from_end(axis);
+    const std::int64_t place = axis < 0 ? axis + rank_ : axis;
+    if (place < 0 || place >= rank_) refuse_axis(axis);
+    return place;
   }
 
-  [[nodiscard, gnu::cold, gnu::noinline]] std::int64_t position_from_end(std::int64_t axis) const {
-    if (axis >= 0 || axis < -rank_) fail(Code::out_of_range, *this, " has no axis ", axis);
-    return axis + rank_;
+  [[noreturn, gnu::cold, gnu::noinline]] void refuse_axis(std::int64_t axis) const {
+    fail(Code::out_of_range, *this, " has no axis ", axis);
   }
 
   [[noreturn, gnu::cold]] static void refuse_rank() {

@@ -10,8 +10,8 @@
 #include <rt/core/box.hpp>
 #include <rt/device/caching.hpp>
 #include <rt/device/counted.hpp>
+#include <rt/device/cpu/bound_steps.hpp>
 #include <rt/device/cpu/eigen/backend.hpp>
-#include <rt/device/cpu/matmul.hpp>
 #include <rt/device/cpu/tiled_kernel.hpp>
 #include <rt/device/cpu/vector_product.hpp>
 #include <rt/device/device.hpp>
@@ -63,8 +63,21 @@ class Cpu : private cpu::Resources {
   }
 
   void matmul(const Matmul& product, const std::byte* a, const std::byte* b, std::byte* c) {
-    if (cpu::VectorProduct::suits(product)) return vector_product_.run(product, a, b, c, *this);
-    cpu::multiply(product, a, b, c, *this);
+    if (detail::is_vector_product(product)) return vector_product_.run(product, a, b, c, *this);
+    cpu::BlockedProduct(product, *this).run({a, b, c});
+  }
+
+  /// A type that derives from this one may have kernels of its own, and so binds nothing.
+  using BindsSteps = Cpu;
+  /// See `Target::bind`.
+  [[gnu::cold]] detail::Box<detail::BoundStep> bind(const detail::Step& step,
+                                                    CompiledKernel* kernel) {
+    auto* tiled = static_cast<cpu::TiledKernel*>(kernel);  // NOLINT(*-static-cast-downcast)
+    if (!step.product) return tiled->record(step);
+    if (!step.product->is_tiled()) return nullptr;
+    const cpu::Routine* epilogue =
+        tiled != nullptr && !step.finish ? &tiled->routine_along_last_axis(step) : nullptr;
+    return detail::Box(new cpu::BoundProduct(step, epilogue, *this));
   }
 
   static void synchronize() {}
@@ -78,9 +91,7 @@ class Cpu : private cpu::Resources {
   std::unique_ptr<cpu::Routine> make_routine(const cpu::Program& program) final {
     return backend_.compile(program);
   }
-  cpu::StripFunction strip_function(DType dtype, std::int64_t rows) final {
-    return backend_.strip_function(dtype, rows);
-  }
+  cpu::StripFunction strip_function(cpu::Tile tile) final { return backend_.strip_function(tile); }
 
   Managed<Alloc> allocator_;
   Backend backend_;

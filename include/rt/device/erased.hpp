@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <memory>
 #include <string>
@@ -28,6 +29,9 @@ class ErasedHeap final : public Heap {
  private:
   mutable Managed<A> allocator_;
 };
+
+template <class D>
+concept BindsSteps = std::same_as<typename D::BindsSteps, D>;
 
 /// The same for a device.
 template <Device D>
@@ -64,6 +68,11 @@ class ErasedDevice final : public Target {
   void matmul(const Matmul& product, const std::byte* a, const std::byte* b,
               std::byte* c) const override {
     device_.matmul(product, a, b, c);
+  }
+  [[nodiscard]] bool binds_steps() const override { return BindsSteps<D>; }
+  [[nodiscard]] Box<BoundStep> bind(const Step& step, CompiledKernel* kernel) const override {
+    if constexpr (BindsSteps<D>) return device_.bind(step, kernel);
+    return nullptr;
   }
   void synchronize() const override { device_.synchronize(); }
 

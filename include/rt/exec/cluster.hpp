@@ -20,43 +20,67 @@ namespace rt::detail {
 class Cluster {
  public:
   /// `memory` has the attributes of each output.
-  Cluster(Plan plan, const Target& device, List<AllocatorAttributes> memory, OpRunner& runner)
+  Cluster(Plan plan, const Target& device, const List<AllocatorAttributes>& memory,
+          OpRunner& runner)
       : plan_(std::move(plan)),
         device_(device),
-        memory_(std::move(memory)),
+        stack_scratch_(device.binds_steps() ? most_stack_scratch : 0),
         tensors_(runner.tensors()),
         monitor_(runner.monitor()) {
+    for (std::size_t i = 0; i < memory.size(); ++i) {
+      const Shape& shape = plan_.outputs[i].shape;
+      outputs_.push_back({memory[i], dense_strides(shape), shape.product()});
+    }
     for (const Step& step : plan_.steps) {
-      kernels_.push_back(step.product || step.program ? nullptr
-                                                      : runner.kernels().get(device, step.kernel));
+      Code& code = code_.emplace_back();
+      if (step.has_kernel()) code.kernel = runner.kernels().get(device, step.kernel);
+      if (!step.program) code.bound = device.bind(step, code.kernel.get());
     }
   }
 
   /// Each call has outputs and scratch memory of its own. If `is_forwarding`, the outputs that are
   /// already set are written over.
-  void run(Inputs inputs, std::span<Tensor> outputs, bool is_forwarding = false) const {
-    InlineVector<std::byte*, 8> buffers(plan_.first_output() + outputs.size());
+  [[gnu::noinline]] void run(Inputs inputs, std::span<Tensor> outputs,
+                             bool is_forwarding = false) const {
+    auto* const buffers = static_cast<std::byte**>(
+        __builtin_alloca((plan_.first_output() + outputs.size()) * sizeof(std::byte*)));
+    const bool is_logged = monitor_.logs_memory();
+    alignas(64) std::array<std::byte, most_stack_scratch> stack;  // NOLINT(*-member-init)
     Tensor scratch;
-    if (plan_.scratch_bytes > 0) {
+    if (plan_.scratch_bytes > (is_logged ? 0 : stack_scratch_)) {
       scratch = tensors_.allocate({uint8, {plan_.scratch_bytes}}, device_);
-      buffers[Plan::scratch_buffer] = scratch.state().data;
     }
-    std::byte** next = &buffers[Plan::first_input];
+    std::byte** next = buffers;
+    *next++ = scratch.has_value() ? scratch.state().data : stack.data();
+    *next++ = nullptr;
     for (const Tensor* input : inputs) *next++ = input->state().data;
+
     for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Spec& spec = plan_.outputs[i];
+      const Output& output = outputs_[i];
       if (!is_forwarding || !outputs[i].has_value()) {
-        outputs[i] = tensors_.allocate(plan_.outputs[i], device_, memory_[i]);
+        outputs[i] =
+            is_logged || output.memory != AllocatorAttributes{}
+                ? tensors_.allocate(spec, device_, output.memory)
+                : tensors_.allocate_dense(spec, output.strides, output.size, spec.dtype, device_);
       }
       *next++ = outputs[i].state().data;
     }
-    launch_steps(buffers.data());
+    launch_steps(buffers);
   }
 
-  /// The same, on the caller's buffers.
+  /// The same on the caller's buffers, after `launch_invariant_steps` with the same scratch block.
   void launch_steps(std::byte* const* buffers) const {
-    if (monitor_.is_watching() && !is_inside_op()) return launch_watched(buffers);
-    for (std::size_t i = 0; i < kernels_.size(); ++i)
-      launch(plan_.steps[i], kernels_[i].get(), buffers);
+    launch_range(plan_.invariant_steps, code_.size(), buffers);
+  }
+  void launch_invariant_steps(std::byte* const* buffers) const {
+    launch_range(0, plan_.invariant_steps, buffers);
+  }
+
+  /// See `BoundStep::repeat`.
+  [[nodiscard]] bool repeat(const Repetition& turns) const {
+    return code_.size() == plan_.invariant_steps + 1 && code_.back().bound &&
+           code_.back().bound->repeat(turns);
   }
 
   void describe(PlanSummary& summary) const {
@@ -68,13 +92,28 @@ class Cluster {
 
   [[gnu::cold]] void describe_steps(PlanSummary& summary, const std::string& indent) const {
     for (const Step& step : plan_.steps) {
-      summary.text += join(indent, detail::describe(step, plan_), '\n');
+      const bool is_invariant = &step < plan_.steps.data() + plan_.invariant_steps;
+      summary.text +=
+          join(indent, is_invariant ? "once: " : "", detail::describe(step, plan_), '\n');
       if (step.program) step.program->describe(summary, indent + "  ");
       summary.kernels += step.program ? 0U : 1U;
     }
   }
 
  private:
+  static constexpr std::size_t most_stack_scratch = 8 << 10;
+
+  struct Output {
+    AllocatorAttributes memory;
+    Strides strides;
+    std::int64_t size = 0;
+  };
+
+  struct Code {
+    std::shared_ptr<CompiledKernel> kernel;
+    Box<BoundStep> bound;
+  };
+
   /// The steps of an eager composite, or of a loop, count as that one op. A real-time run is not
   /// watched.
   static bool is_inside_op() {
@@ -82,11 +121,17 @@ class Cluster {
            (this_thread.span != nullptr && this_thread.span->activity().kind == Activity::Kind::op);
   }
 
-  [[gnu::cold, gnu::noinline]] void launch_watched(std::byte* const* buffers) const {
-    for (std::size_t i = 0; i < kernels_.size(); ++i) {
+  void launch_range(std::size_t first, std::size_t end, std::byte* const* buffers) const {
+    if (monitor_.is_watching() && !is_inside_op()) return launch_watched(first, end, buffers);
+    for (std::size_t i = first; i < end; ++i) launch(i, buffers);
+  }
+
+  [[gnu::cold, gnu::noinline]] void launch_watched(std::size_t first, std::size_t end,
+                                                   std::byte* const* buffers) const {
+    for (std::size_t i = first; i < end; ++i) {
       const std::string name = ops_of(plan_.steps[i]);
       const Span span(monitor_, {Activity::Kind::op, name, &device_});
-      launch(plan_.steps[i], kernels_[i].get(), buffers);
+      launch(i, buffers);
     }
   }
 
@@ -95,26 +140,34 @@ class Cluster {
     auto* const data =
         static_cast<std::byte**>(__builtin_alloca(step.addresses.size() * sizeof(std::byte*)));
     std::byte** next = data;
-    for (const auto [buffer, offset] : step.addresses) *next++ = advance(buffers[buffer], offset);
+    for (const Address& address : step.addresses) *next++ = address.in(buffers);
     step.program->run(data);
   }
 
-  void launch(const Step& step, CompiledKernel* kernel, std::byte* const* buffers) const {
+  void launch(std::size_t index, std::byte* const* buffers) const {
     check_cancelled();
+    const Code& code = code_[index];
+    code.bound ? code.bound->run(buffers)
+               : launch_unbound(plan_.steps[index], code.kernel.get(), buffers);
+  }
+
+  [[gnu::noinline]] void launch_unbound(const Step& step, CompiledKernel* kernel,
+                                        std::byte* const* buffers) const {
     if (step.program) return run_program(step, buffers);
     std::array<std::byte*, max_kernel_parameters> data;  // NOLINT(*-member-init): filled below
     std::byte** next = data.data();
-    for (const auto [buffer, offset] : step.addresses) *next++ = advance(buffers[buffer], offset);
+    for (const Address& address : step.addresses) *next++ = address.in(buffers);
     if (step.product) return device_.matmul(*step.product, data[0], data[1], data[2]);
     kernel->launch({step.sizes, step.serial, step.accesses, {data.data(), next}});
   }
 
   Plan plan_;
   const Target& device_;
-  List<AllocatorAttributes> memory_;
+  std::size_t stack_scratch_;
   TensorFactory& tensors_;
   Monitor& monitor_;
-  List<std::shared_ptr<CompiledKernel>> kernels_;
+  List<Output> outputs_;
+  List<Code> code_;
 };
 
 }  // namespace rt::detail

@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include <rt/compile/weight_packer.hpp>
 #include <rt/core/box.hpp>
 #include <rt/exec/executable.hpp>
 #include <rt/graph/graph_context.hpp>
@@ -33,6 +34,7 @@ class DeviceBody final : public CompiledBody {
     Graph graph = function.graph;
     if (site.is_real_time) prefer_decompositions(graph);
     PureGraph pure = Simplifier::run(graph, kept, function.variables.size(), true);
+    const List<bool> is_steady = site.repeats ? pure.steady_parameters() : List<bool>();
     parameters = std::move(pure.parameters);
     assigned = std::move(pure.assigned);
     List<Strides> strides;
@@ -50,7 +52,10 @@ class DeviceBody final : public CompiledBody {
       executable_ = Box(new Executable(pure.graph, strides, engine));
       return;
     }
-    Plan plan = make_plan(pure.graph, strides, site.is_real_time);
+    PackedGraph packed;
+    if (site.repeats) packed = WeightPacker::run(pure.graph, is_steady, WeightPacker::Mode::inside);
+    Plan plan = make_plan(packed.graph.nodes.empty() ? pure.graph : packed.graph, strides,
+                          {site.is_real_time, device_.binds_steps(), is_steady});
     scratch_bytes = plan.scratch_bytes;
     cluster_ =
         Box(new Cluster(std::move(plan), device_, List<AllocatorAttributes>(), engine.runner));
@@ -58,6 +63,21 @@ class DeviceBody final : public CompiledBody {
 
   void run(std::byte* const* buffers) const override {
     return cluster_ ? cluster_->launch_steps(buffers) : run_on_copies(buffers + first_input);
+  }
+
+  void enter(std::byte* const* buffers) const override {
+    if (cluster_) cluster_->launch_invariant_steps(buffers);
+  }
+
+  void repeat(const Repetition& turns) const override {
+    if (cluster_ && may_go_on(1) && cluster_->repeat(turns)) return;
+    std::byte** now = turns.buffers;
+    std::byte** next = now + turns.count;
+    for (std::int64_t left = turns.runs; left > 0 && may_go_on(1); --left, std::swap(now, next)) {
+      run(now);
+      for (std::size_t i = first_input; i < turns.count; ++i)
+        now[i] = advance(now[i], turns.moves[i]);
+    }
   }
 
   void run_solo(std::byte* const* buffers, Solo& solo) const override {

@@ -14,6 +14,7 @@
 #include <rt/core/box.hpp>
 #include <rt/core/cancellation_guard.hpp>
 #include <rt/exec/function_cache.hpp>
+#include <rt/exec/sole_signature.hpp>
 #include <rt/graph/print.hpp>
 
 namespace rt::detail {
@@ -22,24 +23,15 @@ namespace rt::detail {
 class CompiledFunction final : public AbstractFunction {
  public:
   CompiledFunction(EagerContext& eager, const JitOptions& options)
-      : runtime_(eager.runtime()), eager_(eager), mode_(options.mode), cache_(eager, options) {}
+      : runtime_(eager.runtime()), eager_(eager), mode_(options.mode), cache_(eager, options) {
+    if (options.checks || mode_ != Compilation::strict) sole_.give_up();
+  }
 
   std::shared_ptr<const void> call(const Call& call, TensorList& outputs) override {
     calls_.fetch_add(1, std::memory_order_relaxed);
-    if (runtime_->current_trace() != 0) return call_inline(call, outputs);
-    const CancellationGuard guard(cancellation_in_scope(*runtime_));
-    check_cancelled();
-    Progress progress;
-    while (true) {
-      const std::shared_ptr<Version> version = cache_.find(call, progress);
-      const bool is_last = !version->function.is_partial;
-      if (is_last && runtime_->current().kind() == AbstractContext::Kind::tape) {
-        return call_on_tape(*version, call, progress, outputs);
-      }
-      run(version, call, progress, outputs);
-      if (is_last) return version->rest_of_result;
-      carry(version->function, outputs, progress);
-    }
+    const std::shared_ptr<const Version> sole =
+        this_thread.top == nullptr ? sole_.run(call, outputs) : nullptr;
+    return sole != nullptr ? sole->rest_of_result : call_in_general(call, outputs);
   }
 
   [[nodiscard]] Runtime& runtime() const override { return *runtime_; }
@@ -112,6 +104,32 @@ class CompiledFunction final : public AbstractFunction {
     TensorList arguments;
   };
 
+  [[gnu::noinline]] std::shared_ptr<const void> call_in_general(const Call& call,
+                                                                TensorList& outputs) {
+    if (runtime_->current_trace() != 0) return call_inline(call, outputs);
+    const CancellationGuard guard(cancellation_in_scope(*runtime_));
+    check_cancelled();
+    Progress progress;
+    while (true) {
+      const std::shared_ptr<Version> version = cache_.find(call, progress);
+      const bool is_last = !version->function.is_partial;
+      if (is_last && runtime_->current().kind() == AbstractContext::Kind::tape) {
+        return call_on_tape(*version, call, progress, outputs);
+      }
+      run(version, call, progress, outputs);
+      if (!sole_.has_given_up()) note(version, call);
+      if (is_last) return version->rest_of_result;
+      carry(version->function, outputs, progress);
+      outputs = {};
+    }
+  }
+
+  [[gnu::noinline]] void note(const std::shared_ptr<Version>& version, const Call& call) {
+    if (cache_.compilations() > 1) return sole_.give_up();
+    if (this_thread.top == nullptr)
+      eager_.queues_ops() ? sole_.give_up() : sole_.note(version, call);
+  }
+
   /// Inside another trace, the ops simply become part of that.
   [[gnu::cold]] static std::shared_ptr<const void> call_inline(const Call& call,
                                                                TensorList& outputs) {
@@ -166,14 +184,15 @@ class CompiledFunction final : public AbstractFunction {
 
   void run(const std::shared_ptr<Version>& version, const Call& call, Progress& progress,
            TensorList& outputs) {
-    TensorList held(version->parameters().size());
+    TensorList held(version->holds_values ? version->parameters().size() : 0);
     const InlineVector<const Tensor*, 8> arguments = bind(*version, call, progress, held);
     // Whether a variable gets its first value must be known when the call returns.
     const bool is_queued = eager_.queues_ops() && version->function.uninitialized.empty();
     if (!version->is_compiled()) consider_compiling(version, arguments, is_queued);
+    if (!progress.variables.empty()) fold_or_unfold(*version, progress.variables, held);
 
     const std::size_t returned = version->function.graph.outputs.size();
-    outputs = TensorList(returned + version->assigned().size());
+    while (outputs.size() < returned + version->assigned().size()) outputs.emplace_back();
     if (is_queued) return enqueue(version, arguments, progress.variables, outputs);
     version->run(arguments, outputs);
     if (version->assigned().empty()) return;
@@ -198,12 +217,50 @@ class CompiledFunction final : public AbstractFunction {
     std::size_t carried = 0;
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       const auto [kind, index] = parameters[i];
-      arguments[i] = kind == Op::parameter ? call.tensors[index] : &held[i];
-      if (kind == Op::capture) arguments[i] = &version.function.captures[index];
+      if (kind == Op::parameter || kind == Op::capture) {
+        arguments[i] =
+            kind == Op::capture ? &version.function.captures[index] : call.tensors[index];
+        continue;
+      }
+      arguments[i] = &held[i];
       if (kind == Op::random_key) held[i] = runtime_->literal(uint64, progress.keys[index]);
       if (kind == Op::carried) held[i] = carried_value(progress, index, version, carried++);
     }
     return arguments;
+  }
+
+  /// A large weight that nothing else holds gives way to its packed form, until something needs its
+  /// elements. One at a time, so that a model never takes twice its memory.
+  [[gnu::noinline]] void fold_or_unfold(const Version& version, Variables variables,
+                                        TensorList& held) {
+    for (std::size_t i = 0; i < held.size(); ++i) {
+      const auto [kind, index] = version.parameters()[i];
+      if (kind != Op::read_variable) continue;
+      const PackedWeight* weight = version.replacer(i);
+      if (is_folded(held[i]) ? weight == nullptr || !weight->find(held[i])
+                             : weight != nullptr && is_worth_folding(held[i])) {
+        refold(variables[index]->state(), held[i], weight);
+      }
+    }
+  }
+
+  /// Its two references are the variable's and the call's.
+  static bool is_worth_folding(const Tensor& value) {
+    constexpr std::size_t least_bytes = 256 << 10;
+    const TensorState& state = value.state();
+    return state.dense && state.references == 2 && state.spec.bytes() >= least_bytes &&
+           (state.base == nullptr || state.base->references == 1) && !is_exposed(value);
+  }
+
+  /// Another thread may have assigned the variable since `value` was read.
+  [[gnu::noinline]] void refold(VariableState& state, Tensor& value, const PackedWeight* weight) {
+    const std::scoped_lock lock(eager_.variables_mutex());
+    const bool is_current = &state.value.state() == &value.state();
+    if (is_folded(value)) {
+      value = is_current ? eager_.whole_value(state) : unfolded(value, eager_.engine().runner);
+    } else if (is_current && !state.stays_whole) {
+      state.value = value = weight->stand_in_for(value);
+    }
   }
 
   [[gnu::noinline]] static Tensor carried_value(const Progress& progress, std::size_t node,
@@ -267,7 +324,7 @@ class CompiledFunction final : public AbstractFunction {
     const std::span<Tensor> values = outputs.last(version->assigned().size());
     const std::scoped_lock lock(eager_.variables_mutex());
     for (const std::size_t slot : version->assigned()) {
-      task->fallbacks.push_back(variables[slot]->state().value);
+      task->fallbacks.push_back(eager_.whole_value(variables[slot]->state()));
     }
     eager_.queue().submit(std::move(task), outputs);
     swap_values(*version, variables, values);
@@ -299,6 +356,7 @@ class CompiledFunction final : public AbstractFunction {
   EagerContext& eager_;
   Compilation mode_;
   FunctionCache cache_;
+  SoleSignature sole_;
   std::atomic<std::size_t> calls_ = 0;
   std::atomic<std::size_t> uncompiled_calls_ = 0;
 };

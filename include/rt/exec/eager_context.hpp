@@ -14,9 +14,10 @@
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/random_sequence.hpp>
 #include <rt/exec/async_queue.hpp>
-#include <rt/exec/composite_cache.hpp>
 #include <rt/exec/custom_runner.hpp>
 #include <rt/exec/engine.hpp>
+#include <rt/exec/op_plans.hpp>
+#include <rt/exec/packed_weight.hpp>
 #include <rt/exec/placer.hpp>
 
 namespace rt::detail {
@@ -31,20 +32,20 @@ class EagerContext final : public AbstractContext {
         engine_(engine),
         is_async_by_default_(options.async),
         random_(options.seed),
-        composites_(owner, engine, options.kernel_cache_size),
+        plans_(owner, engine, options.kernel_cache_size),
         queue_(options.queue_length) {}
 
   [[nodiscard]] Kind kind() const override { return Kind::eager; }
 
   void execute(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) override {
-    if (!run_flat(operation, inputs, outputs)) execute_in_general(operation, inputs, outputs);
+    if (!run_quickly(operation, inputs, outputs)) execute_in_general(operation, inputs, outputs);
   }
 
   Tensor read(const Variable& variable) override {
     check_usable(variable.state(), runtime(), 0);
     const std::scoped_lock lock(variables_mutex_);
     if (!variable.state().is_initialized()) refuse_uninitialized();
-    return engine_.tensors.alias(variable.state().value);
+    return engine_.tensors.alias(whole_value(variable.state()));
   }
 
   void assign(const Variable& variable, const Tensor& value) override {
@@ -64,7 +65,7 @@ class EagerContext final : public AbstractContext {
       auto task = Box(new OpTask(*this, move, inputs, value.spec(), device));
       replacement = engine_.tensors.pending(value.spec(), &device);
       lock.lock();
-      task->fallbacks.push_back(state.value);
+      task->fallbacks.push_back(whole_value(state));
       queue_.submit(std::move(task), {&replacement, 1});
     } else {
       with_room([&] { run(move, inputs, value.spec(), device, {&replacement, 1}); });
@@ -110,14 +111,27 @@ class EagerContext final : public AbstractContext {
     }
   }
 
+  void add_to(Counters& counters) const {
+    plans_.add_to(counters);
+    engine_.runner.kernels().add_to(counters);
+  }
+
   void clear_caches() {
-    composites_.clear();
+    plans_.clear();
     engine_.runner.kernels().clear();
   }
 
   /// Guards the value of every variable, so that a compiled call reads, and later replaces, all of
   /// its variables at one moment.
   std::mutex& variables_mutex() { return variables_mutex_; }
+  /// Under that lock: the value, which is no stand-in from now on.
+  const Tensor& whole_value(VariableState& state) {
+    if (is_folded(state.value)) {
+      state.value = unfolded(state.value, engine_.runner);
+      state.stays_whole = true;
+    }
+    return state.value;
+  }
   RandomSequence& context_random() { return random_; }
   /// The context's, unless the thread is inside a branch or a loop.
   RandomSequence& random() {
@@ -175,19 +189,45 @@ class EagerContext final : public AbstractContext {
     fed_bytes_ = bytes;
   }
 
-  /// The short way; see `OpRunner::run_flat`. It leaves all that is unusual to the general one.
-  bool run_flat(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) {
+  /// The short ways, which leave all that is unusual to the general one.
+  bool run_quickly(const Operation& operation, Inputs inputs, std::span<Tensor> outputs) {
     const Target* device = placer_.only_device();
-    if (device == nullptr || !is_elementwise(operation.op) || operation.composite != nullptr ||
-        operation.device != nullptr || inputs.size() != primitive(operation.op).arity ||
-        outputs.size() != 1 || engine_.monitor.is_watching() || queues_ops()) {
+    if (device == nullptr || operation.device != nullptr || is_view(operation.op) ||
+        engine_.monitor.is_watching()) {
       return false;
     }
+    const bool is_async = queues_ops();
     try {
-      return engine_.runner.run_flat(operation, inputs, *device, outputs[0], true);
+      if (is_elementwise(operation.op) && operation.composite == nullptr &&
+          inputs.size() == primitive(operation.op).arity && outputs.size() == 1 &&
+          (!is_async || is_quicker_than_queueing(inputs)) &&
+          engine_.runner.run_flat(operation, inputs, *device, outputs[0], true)) {
+        return true;
+      }
+      return !is_async && run_known(operation, inputs, *device, outputs);
     } catch (const Error&) {
       return false;
     }
+  }
+
+  static bool is_quicker_than_queueing(Inputs inputs) {
+    constexpr std::int64_t small = 256;
+    for (const Tensor* input : inputs) {  // NOLINT(*-anyofallof)
+      if (input->size() > small) return false;
+    }
+    return true;
+  }
+
+  /// An output may be one of the inputs, so it is set last.
+  bool run_known(const Operation& operation, Inputs inputs, const Target& device,
+                 std::span<Tensor> outputs) {
+    Tensor result;
+    if (outputs.size() != 1 || operation.kernel_for(device) != nullptr ||
+        !plans_.run_known(operation, inputs, device, {&result, 1})) {
+      return false;
+    }
+    outputs[0] = std::move(result);
+    return true;
   }
 
   [[gnu::noinline]] void execute_in_general(const Operation& operation, Inputs inputs,
@@ -240,7 +280,7 @@ class EagerContext final : public AbstractContext {
         promises[i] = engine_.tensors.pending(specs[i], &device.home(kernel->output(i)), &device);
       }
     } else if (operation.op == Op::composite) {
-      composites_.promise(operation, inputs, device, promises);
+      plans_.promise(operation, inputs, device, promises);
     } else {
       promises[0] = engine_.tensors.pending(spec, &device);
     }
@@ -272,20 +312,22 @@ class EagerContext final : public AbstractContext {
     if (operation.kernel_for(device) != nullptr) {
       run_custom_kernel(operation, local, device, outputs, engine_.runner, engine_.workers);
     } else if (op == Op::composite) {
-      composites_.run(operation, local, device, outputs);
+      plans_.run_composite(operation, local, device, outputs);
     } else if (is_view(op)) {
       outputs[0] = engine_.runner.view(operation, *local[0]);
     } else if (!is_elementwise(op) || engine_.monitor.logs_memory() ||
                !engine_.runner.run_flat(operation, local, device, outputs[0], false)) {
+      if (!local.empty() && placer_.only_device() != nullptr && !queue_.is_own_thread())
+        plans_.consider(operation, local, spec, device);
       outputs[0] = engine_.runner.run(operation, local, spec, device);
     }
   }
 
-  /// Queued ops let go of their inputs, and a mirror can be made again.
+  /// Queued ops let go of their inputs, and a mirror or a packed form can be made again.
   [[gnu::cold, gnu::noinline]] bool make_room(const Error& error) {
     if (error.code() != Code::resource_exhausted) return false;
     const bool had_queued_ops = queue_.drain();
-    return engine_.tensors.notebook().drop_mirrors() || had_queued_ops;
+    return engine_.tensors.notebook().drop_copies() || had_queued_ops;
   }
 
   const Placer& placer_;
@@ -293,7 +335,7 @@ class EagerContext final : public AbstractContext {
   bool is_async_by_default_;
   RandomSequence random_;
   std::mutex variables_mutex_;
-  CompositeCache composites_;
+  OpPlans plans_;
   std::atomic<std::size_t> fed_bytes_ = 0;
   AsyncQueue queue_;
   Cancellation closing_;

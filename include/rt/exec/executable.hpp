@@ -157,8 +157,10 @@ class Executable {
     }
     List<AllocatorAttributes> memory;
     for (const NodeId output : part.outputs) memory.push_back(draft.memory_of[output]);
-    const auto* kernel = new ClusterKernel(make_plan(part.graph, strides), Target::of(*part.device),
-                                           memory, offered, engine_.runner);
+    const Target& device = Target::of(*part.device);
+    const auto* kernel =
+        new ClusterKernel(make_plan(part.graph, strides, {.fuses_products = device.binds_steps()}),
+                          device, memory, offered, engine_.runner);
     const Added added = draft.dataflow.adopt(spec, kernel);
     lines_.push_back({&kernel->cluster()});
     return added;

@@ -36,8 +36,14 @@ class FunctionCache {
   };
 
   FunctionCache(EagerContext& eager, const JitOptions& options)
-      : eager_(eager), checks_(options.checks), versions_(options.cache_size) {
+      : eager_(eager),
+        checks_(options.checks),
+        cache_size_(options.cache_size),
+        cache_ops_(options.cache_ops),
+        versions_(options.cache_size) {
     family_->name = options.name;
+    family_->packs_weights = options.packs_weights;
+    family_->is_strict = options.mode == Compilation::strict;
   }
 
   /// Empties `lookup.sizes` if the stages so far turn out to have been the wrong ones.
@@ -177,6 +183,10 @@ class FunctionCache {
                                                 std::uint64_t scope) {
     std::shared_ptr<const void> rest;
     Function function = trace_once(call, lookup, described, rest);
+    constexpr std::size_t fewest = 16;
+    const std::size_t affordable = cache_ops_ / (function.graph.nodes.size() + 1);
+    if (lookup.sizes.empty() && !function.is_partial)
+      versions_.set_capacity(std::min(cache_size_, std::max(affordable, fewest)));
     auto version =
         shared(new FunctionVersion(std::move(function), std::move(rest), family_, eager_));
     retraces_.note(call, scope, !lookup.sizes.empty(), family_->name, eager_.engine().monitor);
@@ -200,6 +210,8 @@ class FunctionCache {
 
   EagerContext& eager_;
   bool checks_;
+  std::size_t cache_size_;
+  std::size_t cache_ops_;
   std::shared_ptr<FunctionVersion::Family> family_ = shared(new FunctionVersion::Family());
   SignatureCache versions_;
   Retraces retraces_;

@@ -11,7 +11,9 @@
 
 #include <rt/core/index_map.hpp>
 #include <rt/exec/eager_context.hpp>
+#include <rt/exec/function_code.hpp>
 #include <rt/graph/replay.hpp>
+#include <rt/graph/sibling_products.hpp>
 
 namespace rt::detail {
 
@@ -21,6 +23,8 @@ class FunctionVersion {
   /// What the versions of one function share, and may outlive it with.
   struct Family {
     std::string name;
+    bool packs_weights = true;
+    bool is_strict = true;  ///< Whether no call runs uncompiled.
     std::atomic<std::size_t> compilations = 0;
   };
 
@@ -34,6 +38,8 @@ class FunctionVersion {
         eager_(eager) {
     for (const Tensor& tensor : function.captures) captured.set(&tensor.state(), 0);
     for (const Variable& variable : function.variables) captured.set(&variable.state(), 0);
+    for (const auto [kind, index] : parameters())
+      holds_values |= kind != Op::parameter && kind != Op::capture;
     for (const Node& node : pure_.graph.nodes) {
       if (node.op() == Op::parameter && parameters()[node.payload].kind == Op::carried) {
         carried_specs.push_back(node.spec);
@@ -42,8 +48,9 @@ class FunctionVersion {
   }
   FunctionVersion(const FunctionVersion&) = delete;
   FunctionVersion& operator=(const FunctionVersion&) = delete;
-  ~FunctionVersion() { delete executable_.load(); }
+  ~FunctionVersion() { delete code_.load(); }
 
+  [[nodiscard]] const Runtime& runtime() const { return eager_.runtime(); }
   [[nodiscard]] const std::string& name() const { return family_->name; }
   [[nodiscard]] std::span<const Binding> parameters() const { return pure_.parameters; }
   /// Its outputs end with the new values of these variables.
@@ -52,9 +59,14 @@ class FunctionVersion {
 
   /// Threads that ask together compile once.
   [[gnu::noinline]] const Executable& compile() {
-    const Executable& executable = build();
+    const FunctionCode& code = build();
     if (!is_compiled() && !is_published_.exchange(true)) ++family_->compilations;
-    return executable;
+    return code.executable();
+  }
+
+  /// The packed form that can take the place of an argument in the calls from now on, or null.
+  [[nodiscard]] const PackedWeight* replacer(std::size_t parameter) const {
+    return is_compiled() ? code_.load(std::memory_order_relaxed)->replacer(parameter) : nullptr;
   }
 
   /// Compiles, and first rehearses the code, since kernels are generated as they are
@@ -63,12 +75,13 @@ class FunctionVersion {
     const CancellationGuard guard(&eager_.closing());
     check_cancelled();
     TensorList outputs(function.graph.outputs.size() + assigned().size());
-    const Executable& executable = build();
+    const FunctionCode& code = build();
     try {
       Solo rehearsal{.is_rehearsal = true};
       const SoloGuard solo(rehearsal);
       // The call that gave them has returned, so exposed memory may be gone.
-      if (!any_is_exposed(arguments)) launch(executable, arguments, outputs);
+      const auto is_gone = [](const Tensor* each) { return is_exposed(*each) || is_folded(*each); };
+      if (std::none_of(arguments.begin(), arguments.end(), is_gone)) code.run(arguments, outputs);
     } catch (...) {  // NOLINT(*-empty-catch): only the code is wanted, and not its result
     }
     compile();
@@ -78,52 +91,33 @@ class FunctionVersion {
   void run(Inputs arguments, std::span<Tensor> outputs) const {
     const Span span(eager_.engine().monitor, {Activity::Kind::call, name()});
     if (!is_compiled()) return interpret(arguments, outputs);
-    launch(*executable_.load(std::memory_order_relaxed), arguments, outputs);
+    eager_.with_room([&] { code_.load(std::memory_order_relaxed)->run(arguments, outputs); });
   }
 
   const Function function;
   const std::shared_ptr<const void> rest_of_result;
-  IndexMap captured;                      ///< The states of its captured tensors and variables.
-  List<Spec> carried_specs;               ///< Of its carried parameters, in order.
+  IndexMap captured;          ///< The states of its captured tensors and variables.
+  List<Spec> carried_specs;   ///< Of its carried parameters, in order.
+  bool holds_values = false;  ///< Whether it has parameters besides arguments and captures.
   std::atomic<std::size_t> requests = 0;  ///< While it was not compiled.
   std::atomic<bool> is_queued = false;
 
  private:
   [[nodiscard]] PureGraph simplified(const Graph& stage) const {
-    return Simplifier::run(stage, stage.outputs, function.variables.size(), !function.is_partial);
+    PureGraph pure =
+        Simplifier::run(stage, stage.outputs, function.variables.size(), !function.is_partial);
+    SiblingProducts::merge(pure.graph);
+    return pure;
   }
 
-  [[gnu::cold]] const Executable& build() {
-    if (const Executable* built = executable_) return *built;
+  [[gnu::cold]] const FunctionCode& build() {
+    if (const FunctionCode* built = code_) return *built;
     const std::scoped_lock lock(building_);
-    if (const Executable* built = executable_) return *built;
+    if (const FunctionCode* built = code_) return *built;
     const Span span(eager_.engine().monitor, {Activity::Kind::compilation, name()});
-    List<Strides> strides;
-    for (const Node& node : pure_.graph.nodes) {
-      if (node.op() != Op::parameter) continue;
-      const auto [kind, index] = parameters()[node.payload];
-      strides.push_back(kind == Op::capture ? function.captures[index].state().strides
-                                            : dense_strides(node.spec.shape));
-    }
-    executable_ = new Executable(pure_.graph, strides, eager_.engine());
-    return *executable_;
-  }
-
-  /// The executable takes a capture as it lay at the trace, and all else dense.
-  void launch(const Executable& executable, Inputs arguments, std::span<Tensor> outputs) const {
-    eager_.with_room([&] {
-      if (std::ranges::all_of(arguments, [](const Tensor* each) { return each->state().dense; })) {
-        return executable.run(arguments, outputs);
-      }
-      TensorList ready;
-      for (const Tensor* argument : arguments) {
-        const bool is_as_traced =
-            parameters()[ready.size()].kind == Op::capture && argument->state().promise == nullptr;
-        ready.push_back(is_as_traced ? *argument
-                                     : eager_.engine().runner.dense(resolved(*argument)));
-      }
-      executable.run(borrowed(ready), outputs);
-    });
+    code_ = new FunctionCode(function, pure_, family_->packs_weights, eager_.engine());
+    if (family_->is_strict) pure_.graph = {};
+    return *code_;
   }
 
   /// Op by op, on the kernels of eager ops, which serve every shape and number.
@@ -139,7 +133,7 @@ class FunctionVersion {
   std::shared_ptr<Family> family_;
   EagerContext& eager_;
   std::mutex building_;
-  std::atomic<const Executable*> executable_ = nullptr;
+  std::atomic<const FunctionCode*> code_ = nullptr;
   std::atomic<bool> is_published_ = false;
 };
 

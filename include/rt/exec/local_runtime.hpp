@@ -44,7 +44,7 @@ class LocalRuntime final : public Runtime {
     eager_.queue().close(monitor_);
     library_.close();
     eager_.clear_caches();
-    engine_.tensors.notebook().drop_mirrors();
+    engine_.tensors.notebook().drop_copies();
     engine_.tensors.copies().close();
     if (devices_.use_count() > 1) return;
     for (const AbstractDevice* each : devices()) each->trim();
@@ -115,7 +115,7 @@ class LocalRuntime final : public Runtime {
   [[nodiscard]] Counters counters() override {
     Counters counters;
     monitor_.add_to(counters);
-    engine_.runner.kernels().add_to(counters);
+    eager_.add_to(counters);
     return counters;
   }
   Monitor& monitor() noexcept override { return monitor_; }

@@ -6,19 +6,30 @@
 #include <mutex>
 #include <utility>
 
+#include <rt/cache/signature.hpp>
 #include <rt/core/box.hpp>
 #include <rt/core/inline_vector.hpp>
+#include <rt/core/primitive.hpp>
 #include <rt/core/tensor.hpp>
 #include <rt/exec/copies_in_flight.hpp>
 #include <rt/exec/promise.hpp>
 
 namespace rt::detail {
 
+/// A weight as products read it; see exec/packed_weight.hpp.
+struct PackedForm {
+  Signature recipe;
+  Tensor panels;
+  List<Operation> undo;
+};
+
 /// What only a few tensors have, kept out of their handles.
 struct Notes {
   List<Tensor> mirrors;  ///< Its copies on other devices, one for each at most.
+  List<std::shared_ptr<const PackedForm>> forms;  ///< The latest first.
   /// Owns its buffer, from the first copy that used it.
   std::shared_ptr<SharedBlock> block;
+  bool is_stand_in = false;            ///< Whether its elements are only in its form.
   std::size_t allocation = 0;          ///< Its number in the memory log.
   std::shared_ptr<const void> keeper;  ///< Of a buffer that rt did not allocate.
   std::atomic<bool> is_exposed = false;
@@ -70,13 +81,39 @@ class Notebook {
     notes_of(tensor).mirrors.push_back(copy);
   }
 
-  /// Says whether there were any.
-  [[gnu::cold]] bool drop_mirrors() {
+  /// The one made by this recipe, or with none the latest. Null if there is no such form.
+  std::shared_ptr<const PackedForm> packed_form(TensorState& tensor, const Signature* recipe) {
+    const std::scoped_lock lock(mutex_);
+    for (const std::shared_ptr<const PackedForm>& form : notes_of(tensor).forms) {
+      if (recipe == nullptr || form->recipe == *recipe) return form;
+    }
+    return nullptr;
+  }
+
+  /// Earlier forms go once all of them take much more memory than the tensor.
+  [[gnu::cold]] void add_packed_form(TensorState& tensor, std::shared_ptr<const PackedForm> form) {
+    List<std::shared_ptr<const PackedForm>> forms(&form, &form + 1);
+    const std::size_t allowance = 4 * tensor.spec.bytes() + (std::size_t{64} << 10);
+    std::size_t bytes = form->panels.spec().bytes();
+    const std::scoped_lock lock(mutex_);
+    for (const std::shared_ptr<const PackedForm>& older : notes_of(tensor).forms) {
+      bytes += older->panels.spec().bytes();
+      if (bytes <= allowance) forms.push_back(older);
+    }
+    notes_of(tensor).is_stand_in = tensor.data == nullptr;
+    std::swap(forms, notes_of(tensor).forms);  // The others go after the lock is released.
+  }
+
+  /// Drops the mirrors and packed forms that can be made again, and says whether there were any.
+  [[gnu::cold]] bool drop_copies() {
     List<Tensor> dropped;  // Destroyed after the lock is released.
     const std::scoped_lock lock(mutex_);
     for (Notes* notes = ring_.next; notes != &ring_; notes = notes->next) {
       for (const Tensor& each : notes->mirrors) dropped.push_back(each);
       notes->mirrors = {};
+      if (notes->is_stand_in) continue;
+      for (const auto& form : notes->forms) dropped.push_back(form->panels);
+      notes->forms = {};
     }
     return !dropped.empty();
   }

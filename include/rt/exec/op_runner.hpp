@@ -14,6 +14,10 @@
 
 namespace rt::detail {
 
+inline Argument argument_of(const Tensor& input) {
+  return {input.dtype(), layout_of(input), input.is_literal()};
+}
+
 /// Runs single primitives on tensors that are already checked, resolved and on the right device.
 class OpRunner {
  public:
@@ -43,7 +47,7 @@ class OpRunner {
     InlineVector<Argument, 3> arguments(inputs.size());
     InlineVector<std::byte*, 8> buffers(inputs.size() + 1);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      arguments[i] = {inputs[i]->dtype(), layout_of(*inputs[i]), inputs[i]->is_literal()};
+      arguments[i] = argument_of(*inputs[i]);
       buffers[i] = inputs[i]->state().data;
     }
     buffers.back() = result.state().data;
@@ -126,7 +130,8 @@ class OpRunner {
                       .input = dtypes[arity - 1],
                       .result = elementwise_dtype(operation, {dtypes.data(), arity}),
                       .literals = literals};
-    Tensor result = tensors_.allocate_like(*shaped, op.result, device);
+    Tensor result =
+        tensors_.allocate_dense(shaped->spec, shaped->strides, shaped->size, op.result, device);
     accesses[arity].stride(0) = 1;
     data[arity] = result.state().data;
     kernels_.launch(device, op,

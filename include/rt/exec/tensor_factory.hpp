@@ -44,9 +44,10 @@ class TensorFactory {
     return tensor;
   }
 
-  /// The short way, for the shape of a dense tensor, while no memory log is kept.
-  Tensor allocate_like(const TensorState& dense, DType dtype, const Target& device) {
-    TensorState& state = describe(dense.spec, dense.strides, dense.size, &device);
+  /// The short way, for a shape whose strides and size are known, while no memory log is kept.
+  Tensor allocate_dense(const Spec& like, const Strides& strides, std::int64_t size, DType dtype,
+                        const Target& device) {
+    TensorState& state = describe(like, strides, size, &device);
     Tensor tensor(state);
     state.spec.dtype = dtype;
     give_memory(state, device);

@@ -30,6 +30,12 @@ struct Site {
   bool is_real_time = false;
   /// A key is a number on the host, unless it was captured from outside the function that drew it.
   bool has_key_on_device = false;
+  /// Whether it runs again and again with the same captures, and variables that it does not assign.
+  bool repeats = false;
+
+  [[nodiscard]] Site repeating(bool does) const {
+    return {device, is_real_time, has_key_on_device, does};
+  }
 };
 
 /// Compiled code that runs over dense buffers on one device. The buffers are numbered: a scratch
@@ -49,9 +55,23 @@ class Subprogram {
   std::size_t scratch_bytes = 0;
 };
 
+/// Runs of a body on two tables of buffers in turn. After a run, each address in its table goes on
+/// by its move.
+struct Repetition {
+  std::byte** buffers = nullptr;
+  std::size_t count = 0;  ///< In one table.
+  const std::ptrdiff_t* moves = nullptr;
+  std::int64_t runs = 0;
+};
+
 /// A function as a Subprogram, with what a loop around it needs of the device.
 class CompiledBody : public Subprogram {
  public:
+  /// Comes before the runs of a body that repeats, and leaves in their scratch block what they have
+  /// in common. It reads only captures and variables, and cannot fail.
+  virtual void enter(std::byte* const* buffers) const = 0;
+  /// Stops early if it may not go on.
+  virtual void repeat(const Repetition&) const = 0;
   virtual void copy(std::byte* destination, const std::byte* source, std::size_t bytes) const = 0;
   /// Waits for bytes of the device's memory.
   virtual void download(void* destination, const std::byte* source, std::size_t bytes) const = 0;

@@ -35,6 +35,8 @@ struct Node {
   std::shared_ptr<const Control> control{};
   /// Whether a scope, a variable or the op itself chose the device.
   bool is_requested = false;
+  /// Whether the right side of a product is packed; see `Product`.
+  bool takes_panels = false;
 
   [[nodiscard]] Op op() const { return operation.op; }
   [[nodiscard]] const AbstractDevice* device() const { return operation.device; }

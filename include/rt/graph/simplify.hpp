@@ -23,6 +23,17 @@ struct PureGraph {
   Graph graph;
   List<Binding> parameters;
   List<std::size_t> assigned;
+
+  /// For each parameter, whether it is a capture, or a variable that is only read.
+  [[nodiscard]] List<bool> steady_parameters() const {
+    List<bool> is_steady;
+    for (const auto [kind, index] : parameters) {
+      const bool is_weight =
+          kind == Op::read_variable && !std::ranges::binary_search(assigned, index);
+      is_steady.push_back(kind == Op::capture || is_weight);
+    }
+    return is_steady;
+  }
 };
 
 /// Inlines composites, threads variables through in program order, merges equal nodes and removes
@@ -186,6 +197,7 @@ class Simplifier {
       for (const NodeId input : graph_.nodes[id].inputs) needed[input] |= needed[id];
     }
     List<NodeId> renamed(needed.size());
+    pure.graph.nodes.reserve(needed.size());
     for (std::size_t id = 0; id < needed.size(); ++id) {
       if (needed[id] == 0) continue;
       Node& node = graph_.nodes[id];

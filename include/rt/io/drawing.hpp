@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <rt/compile/fusion.hpp>
+#include <rt/compile/view_folder.hpp>
 #include <rt/control/body_call.hpp>
 #include <rt/graph/partition.hpp>
 #include <rt/graph/simplify.hpp>
@@ -148,7 +149,7 @@ class Drawing {
   void add_cluster(const Part& part) {
     List<Strides> strides;
     for (const NodeId input : part.inputs) strides.push_back(strides_of(pure_.graph[input]));
-    Tasks tasks{part, ViewFolder::run(part.graph, strides, false)};
+    Tasks tasks{part, ViewFolder::run(part.graph, strides, {})};
     tasks.nodes.resize(tasks.all.size());
     for (const Group& group : Fuser::run(tasks.all).groups) {
       const Task& first = tasks.all[group.members[0]];

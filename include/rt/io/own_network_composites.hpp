@@ -35,8 +35,11 @@ inline bool a_key_and_a_rate(const Operation& /*op*/, std::span<const Tensor> x)
 }
 inline bool scores_and_a_mask(const Operation& op, std::span<const Tensor> x) {
   const bool keeps = x[2].dtype() == bool_ && network::broadcasts_to(x[2].shape(), x[0].shape());
-  return op.ints.rank() == 1 && x[0].rank() >= 2 && x[0].dtype() == x[1].dtype() &&
-         is_number_for(x[0], x[1]) && (keeps || goes_with(x[0], x[2]));
+  const bool has_first_query =
+      op.ints.rank() == 2 && op.ints[1] >= 0 && op.ints[1] <= INT64_MAX / 4;
+  return (op.ints.rank() == 1 || has_first_query) && x[0].rank() >= 2 &&
+         x[0].dtype() == x[1].dtype() && is_number_for(x[0], x[1]) &&
+         (keeps || goes_with(x[0], x[2]));
 }
 inline bool axes_and_a_scale(const Operation& op, std::span<const Tensor> x) {
   return Over(op.ints).of(op.name(), x[0].shape()) == op.ints && is_number_for(x[0], x[1]) &&

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include <rt/ops/dropout.hpp>
 #include <rt/ops/linalg.hpp>
@@ -28,24 +31,28 @@ struct AttentionOptions {
 
 namespace detail::network {
 
-/// The index of each element along the last axis, or the one before.
-inline Tensor indices_along(const Tensor& x, int axis) {
-  const std::int64_t size = x.size(axis);
-  const Tensor indices = x.context().arange(size, size > INT32_MAX ? int64 : int32);
-  return broadcast_to(reshape(indices, Shape{1, 1}.with(axis, size)), x.shape());
+/// The index of each element along the last axis, or the one before, counted from `first`.
+inline Tensor indices_along(const Tensor& x, int axis, std::int64_t first = 0) {
+  const std::int64_t end = first + x.size(axis);
+  const Tensor indices =
+      slice(x.context().arange(end, end > INT32_MAX ? int64 : int32), 0, first, end);
+  return broadcast_to(reshape(indices, Shape{1, 1}.with(axis, x.size(axis))), x.shape());
 }
 
-/// [is causal] (scores, scale, mask)
+/// [is causal] or [is causal, the index of the first query] (scores, scale, mask)
 inline void compute_masked_softmax(const Operation& op, Inputs in, std::span<Tensor> out) {
   const Tensor& mask = *in[2];
   Tensor scores = *in[0] * *in[1];
   scores = mask.dtype() == bool_ ? where(mask, scores, minus_infinity) : scores + mask;
   if (op.ints[0] != 0) {
-    scores = where(indices_along(scores, -1) <= indices_along(scores, -2), scores, minus_infinity);
+    const std::int64_t first = op.ints.rank() > 1 ? op.ints[1] : 0;
+    scores = where(indices_along(scores, -1) <= indices_along(scores, -2, first), scores,
+                   minus_infinity);
   }
   const Tensor peak = max(scores, -1, keepdims);
   const Tensor is_masked = peak == minus_infinity;
-  const Tensor weights = exp(scores - where(is_masked, 0, peak));
+  const double lowest = scores.dtype() == float64 ? -DBL_MAX : -FLT_MAX;
+  const Tensor weights = exp(scores - maximum(peak, lowest));
   out[0] = weights * (1 / where(is_masked, 1, sum(weights, -1, keepdims)));
 }
 
@@ -70,16 +77,21 @@ inline const Composite& masked_softmax_op() {
   return op;
 }
 
-inline Tensor masked_softmax(const Tensor& scores, double scale, const AttentionOptions& options) {
-  const Tensor& mask = options.mask;
-  require_broadcast("attention", "mask", mask, scores.shape());
+inline void check_mask(const Tensor& mask, const Shape& scores) {
+  require_broadcast("attention", "mask", mask, scores);
   if (mask.has_value() && is_integer(mask.dtype())) {
     fail(Code::invalid_argument, "attention: the mask is ", mask.dtype(),
          "; give a bool that keeps scores, as in mask != 0, or a float that is added to them");
   }
+}
+
+inline Tensor masked_softmax(const Tensor& scores, double scale, const AttentionOptions& options,
+                             std::int64_t first_query = 0) {
+  const Tensor& mask = options.mask;
+  check_mask(mask, scores.shape());
   if (scores.size() == 0) return scores;
-  return apply_op(operation_of(masked_softmax_op(), {options.is_causal ? 1 : 0}), scores,
-                  number_for(scores, scale),
+  return apply_op(operation_of(masked_softmax_op(), {options.is_causal ? 1 : 0, first_query}),
+                  scores, number_for(scores, scale),
                   mask.has_value() && mask.dtype() == bool_ ? mask : term_for(scores, mask));
 }
 
@@ -113,6 +125,22 @@ inline void check_attention(const Shape& q, const Shape& k, const Shape& v) {
   broadcast_shapes("attention", broadcast_shapes("attention", batch(q), batch(k)), batch(v));
 }
 
+inline Shape shape_of_scores(const Shape& q, const Shape& k) {
+  const Shape keys = k.with(-2, 1).with(-1, k[-2]);
+  return broadcast_shapes("attention", q.with(-1, 1), q.rank() > 2 ? keys.with(-3, 1) : keys);
+}
+
+/// How many queries to take at a time, so that their scores stay in the cache, their products are
+/// not thin, and the graph does not swell.
+inline std::int64_t queries_at_once(const Shape& scores) {
+  constexpr std::int64_t most_scores = 1 << 19;
+  constexpr std::int64_t fewest_queries = 96;
+  constexpr std::int64_t most_blocks = 64;
+  const std::int64_t blocks =
+      std::min({scores.product() / most_scores, scores[-2] / fewest_queries, most_blocks});
+  return blocks > 1 ? (scores[-2] - 1) / blocks + 1 : scores[-2];
+}
+
 }  // namespace detail::network
 
 /// `softmax(scale * q kᵀ + mask) v`, on the axes [..., heads, length, size]. `k` and `v` may have
@@ -124,11 +152,29 @@ inline Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
   check_attention(q.shape(), k.shape(), v.shape());
   require_fraction("attention", "dropout rate", options.dropout);
   const DType dtype = result_type(result_type(q.dtype(), k.dtype()), v.dtype());
-  const Tensor scores = product_by_heads(astype(q, widened(dtype)), matrix_transpose(k));
   const auto size = static_cast<double>(q.size(-1) > 0 ? q.size(-1) : 1);
-  const Tensor weights =
-      masked_softmax(scores, options.scale.value_or(1 / std::sqrt(size)), options);
-  return astype(product_by_heads(dropout(weights, options.dropout), v), dtype);
+  const double scale = options.scale.value_or(1 / std::sqrt(size));
+  const auto attend = [&](const Tensor& queries, const AttentionOptions& theirs,
+                          std::int64_t first) {
+    const Tensor scores = product_by_heads(astype(queries, widened(dtype)), matrix_transpose(k));
+    const Tensor weights = masked_softmax(scores, scale, theirs, first);
+    return astype(product_by_heads(dropout(weights, options.dropout), v), dtype);
+  };
+  const Shape all = shape_of_scores(q.shape(), k.shape());
+  detail::check_shape("attention", all);
+  const std::int64_t step = queries_at_once(all);
+  if (step == all[-2] || options.dropout > 0) return attend(q, options, 0);
+  check_mask(options.mask, all);
+  const bool has_rows =
+      options.mask.has_value() && options.mask.rank() > 1 && options.mask.size(-2) > 1;
+  std::vector<Tensor> blocks;
+  for (std::int64_t first = 0; first < all[-2]; first += step) {
+    const std::int64_t end = std::min(first + step, all[-2]);
+    AttentionOptions theirs = options;
+    if (has_rows) theirs.mask = slice(options.mask, -2, first, end);
+    blocks.push_back(attend(slice(q, -2, first, end), theirs, first));
+  }
+  return concat(blocks, -2);
 }
 
 }  // namespace rt

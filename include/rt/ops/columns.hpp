@@ -4,8 +4,33 @@
 
 #include <rt/ops/sweep.hpp>
 
-/// Between an image and a matrix with a column for each of its windows.
+/// Between an image and a matrix with a row or a column for each of its windows.
 namespace rt::detail {
+
+/// [groups, batch × windows, window × channels of a group], of an image that has its padding. On
+/// the CPU, a product reads these rows where they lie in the image.
+inline Tensor to_rows(const Tensor& image, const Sweep& sweep) {
+  // Merging the window's axes may copy. It happens early only to leave two axes for `vmap`.
+  constexpr int highest_rank = max_rank - 2;
+  Tensor taps = move_axis(image, 1, image.rank() - 1);
+  if (sweep.groups > 1) {
+    Shape split = taps.shape().with(-1, sweep.groups);
+    split.push_back(image.size(1) / sweep.groups);
+    taps = move_axis(reshape(taps, split), image.rank() - 1, 0);
+  }
+  const int inner = taps.rank() - 1;
+  const auto width = [&] { return taps.shape().range(inner, taps.rank()).product(); };
+  for (int axis = image.rank(); axis-- > first_spatial_axis;) {
+    if (taps.rank() >= highest_rank) {
+      taps = reshape(taps, taps.shape().range(0, inner + 1).with(inner, width()));
+    }
+    const Slide& slide = sweep.along(axis);
+    taps = move_axis(
+        sliding_window(taps, inner - image.rank() + axis, slide.size, slide.stride, slide.dilation),
+        taps.rank(), inner);
+  }
+  return reshape(taps, {sweep.groups, -1, width()});
+}
 
 /// [channels × window, batch × windows], of an image that has its padding.
 inline Tensor to_columns(const Tensor& image, const Sweep& sweep) {

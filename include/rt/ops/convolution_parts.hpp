@@ -50,14 +50,15 @@ inline Tensor added_up(const TensorList& terms, int /*axis*/ = 0) {
   return total;
 }
 
-/// Calls `work(columns, part)` for ranges of the batch and, if those are too large, for bands of
-/// each image. `columns` is [groups, channels of a group × window, windows], and `part` cuts the
-/// same windows out of a tensor that has the shape of a result.
+/// Calls `work(rows, part)` with the rows of `to_rows`, where `part` cuts the same windows out of a
+/// tensor that has the shape of a result. A device that has to copy the rows takes them in pieces:
+/// ranges of the batch and, if those are too large, bands of each image.
 template <class Work>
-Tensor over_columns(const Tensor& x, const Sweep& sweep, const Work& work,
-                    Tensor (*join)(const TensorList&, int axis)) {
+Tensor over_rows(const Tensor& x, const Sweep& sweep, const Work& work,
+                 Tensor (*join)(const TensorList&, int axis)) {
   const Shape counts = sweep.counts(x.shape());
-  const std::int64_t pieces = pieces_for(x.spec(), sweep);
+  const bool is_on_cpu = !x.is_literal() && x.device().type() == "CPU";
+  const std::int64_t pieces = is_on_cpu ? 1 : pieces_for(x.spec(), sweep);
   const std::int64_t bands = pieces / x.size(0);
   int axis = first_spatial_axis;
   while (counts[axis] < bands && axis + 1 < x.rank()) ++axis;
@@ -65,9 +66,8 @@ Tensor over_columns(const Tensor& x, const Sweep& sweep, const Work& work,
   const auto of_images = [&](std::int64_t first, std::int64_t last) {
     const Tensor images = padded(slice(x, 0, first, last), sweep);
     const auto of_band = [&](std::int64_t start, std::int64_t stop) {
-      const Tensor columns =
-          to_columns(slice(images, axis, start * slide.stride, slide.cover(stop)), sweep);
-      return work(reshape(columns, {sweep.groups, -1, columns.size(1)}), [&](const Tensor& y) {
+      const Tensor band = slice(images, axis, start * slide.stride, slide.cover(stop));
+      return work(to_rows(band, sweep), [&](const Tensor& y) {
         return slice(slice(y, 0, first, last), axis, start, stop);
       });
     };
@@ -85,44 +85,41 @@ inline bool fuses_depthwise(const Tensor& weight, const Sweep& sweep) {
 
 /// A sum of shifted images, which fuses into one pass.
 inline Tensor convolve_depthwise(const Tensor& x, const Tensor& weight, const Sweep& sweep) {
-  return with_contiguous_loads(sweep, [&](const Sweep& moves) {
-    TensorList taps;
-    taps.push_back(padded(x, moves));
-    for (int axis = first_spatial_axis; axis < x.rank(); ++axis) {
-      for (const Tensor& coarse : std::exchange(taps, {})) {
-        for (const Tensor& tap : taps_along(coarse, axis, moves.along(axis))) taps.push_back(tap);
-      }
+  TensorList taps;
+  taps.push_back(padded(x, sweep));
+  for (int axis = first_spatial_axis; axis < x.rank(); ++axis) {
+    for (const Tensor& coarse : std::exchange(taps, {})) {
+      for (const Tensor& tap : taps_along(coarse, axis, sweep.along(axis))) taps.push_back(tap);
     }
-    const Tensor factors =
-        reshape(weight, Shape::filled(x.rank() - 1, 1).with(0, x.size(1)).with(1, -1));
-    Tensor total;
-    std::int64_t index = 0;
-    for (const Tensor& tap : taps) {
-      const Tensor term = tap * slice(factors, 1, index, index + 1);
-      total = index++ == 0 ? term : total + term;
-    }
-    return total;
-  });
+  }
+  // The factors of one tap lie together, for an image whose channels do.
+  const Tensor by_tap =
+      apply_op({.op = Op::copy}, matrix_transpose(reshape(weight, {x.size(1), -1})));
+  const Tensor factors = reshape(by_tap, Shape::filled(x.rank(), 1).with(0, -1).with(1, x.size(1)));
+  Tensor total;
+  std::int64_t index = 0;
+  for (const Tensor& tap : taps) {
+    const Tensor term = tap * slice(factors, 0, index, index + 1);
+    total = index++ == 0 ? term : total + term;
+  }
+  return total;
 }
 
+/// Channels are innermost in the product, and so in the result.
 inline Tensor convolve(const Tensor& x, const Tensor& weight, const Sweep& sweep) {
-  constexpr std::int64_t narrow_image = 64;  // Fewer windows make too thin a product.
   const Shape shape = sweep.counts(x.shape()).with(1, weight.size(0));
   if (x.size() == 0 || weight.size() == 0) return zeros_like(literal_zeros(x, shape));
   if (fuses_depthwise(weight, sweep)) return convolve_depthwise(x, weight, sweep);
   const std::int64_t groups = sweep.groups;
-  const Tensor filters = reshape(weight, {groups, weight.size(0) / groups, -1});
-  const std::int64_t windows = spatial_part(shape).product();
-  if (sweep.window().product() == 1 && windows >= narrow_image) {
-    const Tensor columns = to_batched_columns(padded(x, sweep), sweep);
-    return reshape(matmul(filters, reshape(columns, {x.size(0), groups, -1, windows})), shape);
-  }
-  const auto product = [&](const Tensor& columns, const auto& part) {
-    const Shape piece = part(literal_zeros(x, shape)).shape();
-    return move_axis(reshape(matmul(filters, columns), piece.with(0, piece[1]).with(1, piece[0])),
-                     0, 1);
+  const std::int64_t outputs = weight.size(0) / groups;
+  const Tensor filters =
+      reshape(permute_dims(reshape(weight, {groups, outputs, weight.size(1), -1}), {0, 3, 2, 1}),
+              {groups, -1, outputs});
+  const auto product = [&](const Tensor& rows, const auto& part) {
+    const Shape piece = move_axis(part(literal_zeros(x, shape)), 1, shape.rank() - 1).shape();
+    return move_axis(reshape(move_axis(matmul(rows, filters), 0, 1), piece), shape.rank() - 1, 1);
   };
-  return over_columns(x, sweep, product, side_by_side);
+  return over_rows(x, sweep, product, side_by_side);
 }
 
 /// The transpose as a convolution with each filter turned around, and zeros where strides skip.
@@ -170,11 +167,15 @@ inline Tensor convolve_transposed(const Tensor& y, const Tensor& weight, const S
 inline Tensor correlate(const Tensor& x, const Tensor& y, const Sweep& sweep) {
   const Shape shape = sweep.window({y.size(1), x.size(1) / sweep.groups});
   if (x.size() == 0 || y.size() == 0) return zeros_like(literal_zeros(x, shape));
-  const auto product = [&](const Tensor& columns, const auto& part) {
-    return matmul(reshape(move_axis(part(y), 0, 1), {sweep.groups, -1, columns.size(-1)}),
-                  matrix_transpose(columns));
+  const std::int64_t outputs = y.size(1) / sweep.groups;
+  const auto product = [&](const Tensor& rows, const auto& part) {
+    const Tensor by_window =
+        reshape(move_axis(part(y), 1, y.rank() - 1), {-1, sweep.groups, outputs});
+    return matmul(matrix_transpose(rows), move_axis(by_window, 1, 0));
   };
-  return reshape(over_columns(x, sweep, product, added_up), shape);
+  const Tensor sums =
+      reshape(over_rows(x, sweep, product, added_up), {sweep.groups, -1, shape[1], outputs});
+  return reshape(permute_dims(sums, {0, 3, 2, 1}), shape);
 }
 
 template <Tensor (*Compute)(const Tensor&, const Tensor&, const Sweep&)>

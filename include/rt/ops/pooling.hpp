@@ -59,12 +59,11 @@ inline Tensor padded_for(Op reduction, const Tensor& x, const Sweep& sweep) {
 /// Reduces one axis at a time, which takes the sum of the window's sides and not their product.
 template <Op Reduction>
 void pool(const Operation& operation, Inputs x, std::span<Tensor> result) {
-  result[0] = with_contiguous_loads(Sweep::unpacked(operation.ints), [&](const Sweep& sweep) {
-    Tensor y = padded_for(Reduction, *x[0], sweep);
-    for (int axis = first_spatial_axis; axis < y.rank(); ++axis)
-      y = combined(Reduction, elements_along(y, axis, sweep.along(axis)), y.rank());
-    return y;
-  });
+  const Sweep sweep = Sweep::unpacked(operation.ints);
+  Tensor y = padded_for(Reduction, *x[0], sweep);
+  for (int axis = first_spatial_axis; axis < y.rank(); ++axis)
+    y = combined(Reduction, elements_along(y, axis, sweep.along(axis)), y.rank());
+  result[0] = y;
 }
 
 /// Carries each maximum's place along, and takes the least of those that tie. Padding has a place
@@ -75,21 +74,19 @@ inline void find_maxima(const Operation& operation, Inputs inputs, std::span<Ten
   const std::int64_t nowhere = plane.product();
   const Tensor all =
       reshape(x.context().arange(nowhere, nowhere > INT32_MAX ? int64 : int32), plane);
-  const Tensor found =
-      with_contiguous_loads(Sweep::unpacked(operation.ints), [&](const Sweep& sweep) {
-        Tensor best = padded_for(Op::max, x, sweep);
-        Tensor places = padded(all, sweep, nowhere);
-        for (int axis = first_spatial_axis; axis < x.rank(); ++axis) {
-          const TensorList values = elements_along(best, axis, sweep.along(axis));
-          TensorList candidates = elements_along(places, axis, sweep.along(axis));
-          best = combined(Op::max, values, x.rank());
-          for (std::size_t i = 0; i < values.size(); ++i)
-            candidates[i] = where((values[i] == best) | isnan(values[i]), candidates[i], nowhere);
-          places = combined(Op::min, candidates, x.rank());
-        }
-        return places;
-      });
-  result[0] = astype(where(found == nowhere, -1, found), int64);
+  const Sweep sweep = Sweep::unpacked(operation.ints);
+  Tensor best = padded_for(Op::max, x, sweep);
+  Tensor places = padded(all, sweep, nowhere);
+  for (int axis = first_spatial_axis; axis < x.rank(); ++axis) {
+    const TensorList values = elements_along(best, axis, sweep.along(axis));
+    TensorList candidates = elements_along(places, axis, sweep.along(axis));
+    best = combined(Op::max, values, x.rank());
+    for (std::size_t i = 0; i < values.size(); ++i)
+      candidates[i] = where((values[i] == best) | isnan(values[i]), candidates[i], nowhere);
+    places = combined(Op::min, candidates, x.rank());
+  }
+
+  result[0] = astype(where(places == nowhere, -1, places), int64);
 }
 
 inline const Composite& max_pool_indices_op() {

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
-#include <utility>
 
 #include <rt/core/inline_vector.hpp>
 #include <rt/ops/padding.hpp>
@@ -216,18 +215,6 @@ inline TensorList taps_along(const Tensor& x, int axis, const Slide& slide) {
     taps.push_back(slice(x, axis, offset, offset + starts, slide.stride));
   }
   return taps;
-}
-
-/// `compute(sweep)`, which has an element for each window. Strided loads do not vectorise, so for a
-/// short stride on the last axis it is quicker to compute at every position and skip results.
-template <class Compute>
-Tensor with_contiguous_loads(Sweep sweep, const Compute& compute) {
-  constexpr std::int64_t short_stride = 4;
-  Slide& last = sweep.slides.back();
-  if (last.stride == 1 || last.stride > short_stride) return compute(sweep);
-  const std::int64_t stride = std::exchange(last.stride, 1);
-  const Tensor all = compute(sweep);
-  return slice(all, -1, 0, all.size(-1), stride);
 }
 
 }  // namespace rt::detail

@@ -29,7 +29,8 @@ class PlanState {
     for (const NodeId id : function.graph.outputs) outputs_.push_back(function.graph[id].spec);
     List<bool> all(outputs_.size());
     std::ranges::fill(all, true);
-    body_ = runtime.compile_body(function, all, {cpu_, true});
+    body_ = runtime.compile_body(function, all,
+                                 {.device = cpu_, .is_real_time = true, .repeats = true});
     scratch_ = Memory(body_->scratch_bytes);
     for (const Spec& spec : inputs_) staging_.emplace_back(spec.bytes());
     for (const Variable* variable : traced.variables) states_.push_back({*variable});
@@ -54,13 +55,12 @@ class PlanState {
     for (std::size_t i = 0; i < out.size(); ++i) {
       if (meets_any(out[i], out.first(i))) return Status::wrong_buffers;
     }
-    std::byte** next = &buffers_[Subprogram::first_input];
-    for (const auto [kind, index] : body_->parameters) {
-      if (kind == Op::parameter) *next = readable(in[index], out, staging_[index]);
-      if (kind == Op::read_variable) *next = states_[index].value.data();
+    for (const auto [kind, index, place] : changing_) {
+      if (kind == Op::parameter) buffers_[place] = readable(in[index], out, staging_[index]);
+      if (kind == Op::read_variable) buffers_[place] = states_[index].value.data();
       if (kind == Op::random_key) keys_[index] = RandomSequence::key(position_, draws_ + index);
-      ++next;
     }
+    std::byte** next = buffers_.data() + Subprogram::first_input + body_->parameters.size();
     for (const OutputBuffer& buffer : out) *next++ = static_cast<std::byte*>(buffer.data);
     for (const std::size_t slot : body_->assigned) *next++ = states_[slot].spare.data();
     draws_ += keys_.size();
@@ -79,6 +79,10 @@ class PlanState {
       if (state.value.data() != nullptr)
         runtime_->download(state.variable.read(), state.value.data());
     }
+    for (const auto [kind, index, place] : changing_) {
+      if (kind == Op::read_variable) buffers_[place] = states_[index].value.data();
+    }
+    body_->enter(buffers_.data());
   }
 
   void store() const {
@@ -118,6 +122,13 @@ class PlanState {
     Memory spare{};  ///< For the next value, if the function assigns one.
   };
 
+  /// A parameter that each run has to set.
+  struct Changing {
+    Op kind;
+    std::size_t index;
+    std::size_t place;
+  };
+
   static void refuse_what_cannot_be_planned(const Function& function) {
     if (function.is_partial) {
       fail(Code::unimplemented,
@@ -134,6 +145,7 @@ class PlanState {
     keys_.resize(function.draws);
     buffers_ = {scratch_.data(), nullptr};
     for (const auto [kind, index] : body_->parameters) {
+      if (kind != Op::capture) changing_.push_back({kind, index, buffers_.size()});
       std::byte*& address = buffers_.emplace_back();
       if (kind == Op::random_key)
         address = std::as_writable_bytes(std::span(keys_).subspan(index)).data();
@@ -156,7 +168,6 @@ class PlanState {
     std::byte** next = &buffers_[Subprogram::first_input];
     for (const auto [kind, index] : body_->parameters) {
       if (kind == Op::parameter) *next = staging_[index].data();
-      if (kind == Op::read_variable) *next = states_[index].value.data();
       ++next;
     }
     for (const Spec& spec : outputs_) *next++ = results.emplace_back(spec.bytes()).data();
@@ -209,6 +220,7 @@ class PlanState {
   Memory arena_;
   Solo solo_;
   std::vector<std::byte*> buffers_;
+  std::vector<Changing> changing_;
   std::vector<std::uint64_t> keys_;
   std::uint64_t position_ = 0;
   std::size_t draws_ = 0;

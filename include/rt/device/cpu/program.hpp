@@ -16,7 +16,7 @@ namespace rt::cpu {
 constexpr std::size_t max_streams = max_kernel_parameters + 8;
 
 /// How a parameter moves along a row.
-enum class Stride : std::uint8_t { zero, one, other };
+enum class Stride : std::uint8_t { zero, one, two, other };
 
 /// A legal kernel, arranged as the work on one row for given strides. Both back ends run this.
 ///

@@ -45,7 +45,7 @@ class Resources {
   virtual void give_back(void* block, std::size_t bytes) noexcept = 0;
   virtual MemoryStats stats() = 0;
   virtual std::unique_ptr<Routine> make_routine(const Program&) = 0;
-  virtual StripFunction strip_function(DType, std::int64_t rows) = 0;
+  virtual StripFunction strip_function(Tile) = 0;
 
   Workers& workers() { return detail::this_thread.solo != nullptr ? alone_ : workers_; }
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -65,6 +65,12 @@ struct alignas(64) StackScratch {
 };
 
 constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+/// Takes the last digit off `index`.
+constexpr std::int64_t next_digit(std::int64_t& index, std::int64_t base) {
+  if (index < base) return std::exchange(index, 0);
+  return base == 1 ? 0 : std::exchange(index, index / base) % base;
+}
 
 /// Calls `body(task, scratch)` for each task below `count`, with `bytes` of scratch memory to
 /// itself; on the calling thread, unless `is_parallel`.

@@ -17,7 +17,9 @@
 #include <rt/core/box.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/monitor.hpp>
+#include <rt/device/cpu/bound_steps.hpp>
 #include <rt/device/cpu/resources.hpp>
+#include <rt/device/cpu/row_gather.hpp>
 #include <rt/device/cpu/tiling.hpp>
 #include <rt/device/cpu/transpose.hpp>
 
@@ -42,7 +44,8 @@ class TiledKernel final : public CompiledKernel {
   TiledKernel(const Kernel& kernel, Resources& resources)
       : kernel_(ir::expand_transcendentals(ir::legalize(kernel))),
         resources_(resources),
-        is_plain_map_(kernel.kind == Kernel::Kind::map && !kernel.is_indexed()) {
+        is_plain_map_(kernel.kind == Kernel::Kind::map && !kernel.is_indexed()),
+        parallel_elements_(parallel_work / std::ssize(kernel_.code)) {
     for (const Kernel::Parameter& parameter : kernel_.parameters) {
       element_bytes_.push_back(size_of(parameter.dtype));
     }
@@ -56,6 +59,35 @@ class TiledKernel final : public CompiledKernel {
       return;
     }
     launch_in_blocks(launch);
+  }
+
+  /// Null unless the step is a few plain blocks, for one thread.
+  [[gnu::cold]] detail::Box<detail::BoundStep> record(const detail::Step& step) {
+    constexpr std::int64_t most_blocks = 32;
+    const std::array<std::byte*, max_kernel_parameters> data{};
+    const Launch launch{
+        step.sizes, step.serial, step.accesses, {data.data(), step.accesses.size()}};
+    const Tiling tiling = Tiling::of(kernel_.kind, launch);
+    const bool is_whole_rows =
+        launch.serial == 1U << tiling.column_axis && tiling.column_blocks(step.sizes) == 1;
+    if (!(is_plain_map_ || is_whole_rows) || kernel_.is_indexed() || is_parallel(step.sizes) ||
+        tiling.blocks(step.sizes) > most_blocks || transposed_inputs(launch, tiling) != 0) {
+      return nullptr;
+    }
+    const Job job{launch, tiling, variant(launch, tiling.column_axis, 0)};
+    if (scratch_bytes(job) > StackScratch::size) return nullptr;
+    detail::Box recorded(
+        new RecordedLaunch(*job.variant.routine, step.accesses.size(), job.variant.streams));
+    for (std::int64_t index = 0; index < tiling.blocks(step.sizes); ++index) {
+      Block block{};
+      locate(job, index, block);
+      recorded->add(block, step.addresses.data());
+    }
+    return recorded;
+  }
+
+  const Routine& routine_along_last_axis(const detail::Step& map) {
+    return *variant({map.sizes, 0, map.accesses, {}}, map.sizes.rank() - 1, 0).routine;
   }
 
  private:
@@ -86,12 +118,7 @@ class TiledKernel final : public CompiledKernel {
   [[gnu::noinline]] void launch_in_blocks(const Launch& launch) {
     const Tiling tiling = Tiling::of(kernel_.kind, launch);
     if (kernel_.kind == Kernel::Kind::reduce) return reduce(launch, tiling);
-    unsigned staged = 0;
-    for (std::size_t i = 0; is_plain_map_ && i < launch.accesses.size(); ++i) {
-      const bool can_stage =
-          kernel_.parameters[i].role == Kernel::Role::input && element_bytes_[i] >= 4;
-      if (can_stage && tiling.is_transposed(launch.accesses[i], launch.sizes)) staged |= 1U << i;
-    }
+    const unsigned staged = transposed_inputs(launch, tiling);
     run({launch, tiling, variant(launch, tiling.column_axis, 0, staged), false, 0, staged});
   }
 
@@ -149,9 +176,30 @@ class TiledKernel final : public CompiledKernel {
     });
   }
 
+  [[nodiscard]] unsigned transposed_inputs(const Launch& launch, const Tiling& tiling) const {
+    unsigned staged = 0;
+    for (std::size_t i = 0; is_plain_map_ && i < launch.accesses.size(); ++i) {
+      const bool can_stage =
+          kernel_.parameters[i].role == Kernel::Role::input && element_bytes_[i] >= 4;
+      if (can_stage && tiling.is_transposed(launch.accesses[i], launch.sizes)) staged |= 1U << i;
+    }
+    return staged;
+  }
+
+  [[nodiscard]] bool is_parallel(const Shape& sizes) const {
+    return sizes.product() >= parallel_elements_;
+  }
+
+  [[nodiscard]] std::size_t scratch_bytes(const Job& job) const {
+    const std::size_t stashes = job.variant.streams - element_bytes_.size();
+    return job.variant.scratch_bytes + stashes * job.stash_bytes +
+           static_cast<std::size_t>(std::popcount(job.staged)) * staging_bytes;
+  }
+
   static Stride kind_of(std::int64_t stride) {
     if (stride == 0) return Stride::zero;
-    return stride == 1 ? Stride::one : Stride::other;
+    if (stride == 1) return Stride::one;
+    return stride == 2 ? Stride::two : Stride::other;
   }
 
   const Variant& variant(const Launch& launch, int column_axis, std::uint64_t key,
@@ -171,7 +219,9 @@ class TiledKernel final : public CompiledKernel {
       strides[i] = static_cast<Stride>(key >> 2 * i & 3);
     const Program program =
         Scheduler::run((key & accumulates) != 0 ? as_accumulation(kernel_) : kernel_, strides);
-    std::unique_ptr<Routine> routine = resources_.make_routine(program);
+    std::unique_ptr<Routine> routine = RowGather::suits(program)
+                                           ? std::unique_ptr<Routine>(new RowGather(program))
+                                           : resources_.make_routine(program);
     const std::size_t scratch = whole_cache_lines(routine->scratch_bytes());
     return {std::move(routine), program.streams.size(), scratch};
   }
@@ -195,23 +245,15 @@ class TiledKernel final : public CompiledKernel {
 
   void run(const Job& job) {
     const Shape& sizes = job.launch.sizes;
-    const Tiling& tiling = job.tiling;
-    std::int64_t blocks = tiling.row_blocks(sizes) * tiling.column_blocks(sizes);
-    for (int axis = 0; axis < sizes.rank(); ++axis)
-      blocks *= tiling.is_outer(axis) ? sizes[axis] : 1;
-    const std::int64_t elements = sizes.product();
+    const std::int64_t blocks = job.tiling.blocks(sizes);
     const std::int64_t blocks_per_task =
-        divide_up(Tiling::block_elements, divide_up(elements, blocks));
-    const bool is_parallel = elements >= parallel_work / std::ssize(kernel_.code);
-    const std::size_t stashes = job.variant.streams - element_bytes_.size();
+        blocks == 1 ? 1 : divide_up(Tiling::block_elements, divide_up(sizes.product(), blocks));
 
     std::mutex mutex;
     Fault first_fault;
     std::int64_t first_faulty_task = INT64_MAX;
-    run_tasks(resources_, divide_up(blocks, blocks_per_task), is_parallel,
-              job.variant.scratch_bytes + stashes * job.stash_bytes +
-                  static_cast<std::size_t>(std::popcount(job.staged)) * staging_bytes,
-              [&](std::int64_t task, std::byte* scratch) {
+    run_tasks(resources_, divide_up(blocks, blocks_per_task), is_parallel(sizes),
+              scratch_bytes(job), [&](std::int64_t task, std::byte* scratch) {
                 Fault fault;
                 const std::int64_t end = std::min(blocks, (task + 1) * blocks_per_task);
                 for (std::int64_t block = task * blocks_per_task; block < end; ++block) {
@@ -230,48 +272,49 @@ class TiledKernel final : public CompiledKernel {
   }
 
   void run_block(const Job& job, std::int64_t index, std::byte* scratch, Fault& fault) const {
+    Block block;  // NOLINT(*-member-init): only the cursors in use are filled
+    block.scratch = scratch;
+    block.accesses = job.launch.accesses.data();
+    block.fault = &fault;
+    locate(job, index, block);
+    if (job.is_accumulation) {
+      start_accumulators(block.cursors.at(element_bytes_.size() - 1), block,
+                         job.launch.serial == 0);
+    }
+    if (job.staged != 0) stage(job.staged, block, scratch + job.variant.scratch_bytes);
+    job.variant.routine->run(block);
+  }
+
+  /// Fills in the size and the cursors of a block that has its scratch memory.
+  [[gnu::noinline]] void locate(const Job& job, std::int64_t index, Block& block) const {
     const Launch& launch = job.launch;
     const Tiling& tiling = job.tiling;
     const Shape& sizes = launch.sizes;
-    const auto next_digit = [&index](std::int64_t base) {
-      return base == 1 ? 0 : std::exchange(index, index / base) % base;
-    };
-    const std::int64_t column_block = next_digit(tiling.column_blocks(sizes));
-    const std::int64_t row_block = next_digit(tiling.row_blocks(sizes));
+    const std::int64_t column_block = next_digit(index, tiling.column_blocks(sizes));
+    const std::int64_t row_block = next_digit(index, tiling.row_blocks(sizes));
     Dims origin = sizes;
     for (int axis = sizes.rank(); axis-- > 0;)
-      origin[axis] = tiling.is_outer(axis) ? next_digit(sizes[axis]) : 0;
+      origin[axis] = tiling.is_outer(axis) ? next_digit(index, sizes[axis]) : 0;
     const std::int64_t first_row = row_block * tiling.block_rows;
     if (tiling.row_axis != Tiling::none) origin[tiling.row_axis] = first_row;
     origin[tiling.column_axis] = column_block * tiling.block_columns;
 
-    Block block;  // NOLINT(*-member-init): only the cursors in use are filled
     block.rows = std::min(tiling.block_rows, tiling.rows(sizes) - first_row);
     block.columns =
         std::min(tiling.block_columns, sizes[tiling.column_axis] - origin[tiling.column_axis]);
-    block.scratch = scratch;
-    block.accesses = launch.accesses.data();
-    block.fault = &fault;
     const std::size_t parameters = element_bytes_.size();
     for (std::size_t i = 0; i < parameters; ++i) {
-      const Access& access = launch.accesses[i];
-      const std::int64_t bytes = element_bytes_[i];
-      std::int64_t offset = 0;
-      for (int axis = 0; axis < sizes.rank(); ++axis) offset += origin[axis] * access.stride(axis);
-      block.cursors.at(i) = {
-          detail::advance(launch.data[i], offset * bytes),
-          tiling.row_axis != Tiling::none ? access.stride(tiling.row_axis) * bytes : 0,
-          access.stride(tiling.column_axis) * bytes};
+      block.cursors.at(i) = cursor_at(launch.data[i], launch.accesses[i], origin, element_bytes_[i],
+                                      tiling.row_axis, tiling.column_axis);
     }
     for (std::size_t i = parameters; i < job.variant.streams; ++i) {
-      block.cursors.at(i) = {
-          scratch + job.variant.scratch_bytes + (i - parameters) * job.stash_bytes, 0, 0};
+      const std::size_t offset = job.variant.scratch_bytes + (i - parameters) * job.stash_bytes;
+      block.cursors.at(i) = {detail::advance(block.scratch, static_cast<std::int64_t>(offset)), 0,
+                             0};
     }
-    Cursor& result = block.cursors.at(parameters - 1);
-    result.data += (job.is_accumulation ? row_block : column_block) * job.partial_step;
-    if (job.is_accumulation) start_accumulators(result, block, job.launch.serial == 0);
-    if (job.staged != 0) stage(job.staged, block, scratch + job.variant.scratch_bytes);
-    job.variant.routine->run(block);
+    std::byte*& result = block.cursors.at(parameters - 1).data;
+    result = detail::advance(result,
+                             (job.is_accumulation ? row_block : column_block) * job.partial_step);
   }
 
   void stage(unsigned inputs, Block& block, std::byte* buffer) const {
@@ -289,9 +332,14 @@ class TiledKernel final : public CompiledKernel {
   void start_accumulators(const Cursor& result, const Block& block, bool in_every_row) const {
     const std::uint64_t identity = identity_of(reduction().op, reduction().dtype);
     const bool is_wide = size_of(reduction().dtype) == 8;
+    const std::int64_t columns = block.columns;
+    const std::int64_t step = result.column_step;
+    const bool is_zeros = identity == 0 && step == (is_wide ? 8 : 4);
     for (std::int64_t row = 0; row < (in_every_row ? block.rows : 1); ++row) {
-      for (std::int64_t column = 0; column < block.columns; ++column) {
-        std::byte* total = result.data + row * result.row_step + column * result.column_step;
+      std::byte* totals = result.data + row * result.row_step;
+      if (is_zeros) std::memset(totals, 0, static_cast<std::size_t>(columns * step));
+      for (std::int64_t column = 0; column < columns && !is_zeros; ++column) {
+        std::byte* total = totals + column * step;
         is_wide ? std::memcpy(total, &identity, 8) : std::memcpy(total, &identity, 4);
       }
     }
@@ -300,6 +348,7 @@ class TiledKernel final : public CompiledKernel {
   Kernel kernel_;
   Resources& resources_;
   bool is_plain_map_;
+  std::int64_t parallel_elements_;
   detail::List<std::int64_t> element_bytes_;
   detail::AppendOnlyMap<std::uint64_t, Variant, 1> variants_;
   detail::AppendOnlyMap<bool, detail::Box<TiledKernel>, 1> finisher_;

@@ -36,6 +36,12 @@ struct Tiling {
   }
   [[nodiscard]] bool is_outer(int axis) const { return axis != row_axis && axis != column_axis; }
 
+  [[nodiscard]] std::int64_t blocks(const Shape& sizes) const {
+    std::int64_t count = row_blocks(sizes) * column_blocks(sizes);
+    for (int axis = 0; axis < sizes.rank(); ++axis) count *= is_outer(axis) ? sizes[axis] : 1;
+    return count;
+  }
+
   /// Whether a parameter lies down the rows. Blocks are then square, to reuse its cache lines.
   [[nodiscard]] bool is_transposed(const Access& access, const Shape& sizes) const {
     return rows(sizes) >= 8 && access.stride(row_axis) == 1 &&

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -9,8 +10,8 @@ namespace rt::cpu {
 
 /// A square of elements of 4 or 8 bytes whose rows are 16 bytes long.
 template <std::int64_t Bytes>
-void transpose_square(const std::byte* from, std::int64_t from_step, std::byte* to,
-                      std::int64_t to_step) {
+[[gnu::always_inline]] inline void transpose_square(const std::byte* from, std::int64_t from_step,
+                                                    std::byte* to, std::int64_t to_step) {
   using Row [[gnu::vector_size(16)]] = std::uint32_t;
   const auto read = [&](std::int64_t index) {
     Row row;
@@ -42,17 +43,20 @@ template <std::int64_t Bytes>
 void transpose(const std::byte* from, std::int64_t from_step, std::int64_t height,
                std::int64_t width, std::byte* to, std::int64_t to_step) {
   constexpr std::int64_t side = 16 / Bytes;
-  const std::int64_t square_height = height / side * side;
-  const std::int64_t square_width = width / side * side;
-  for (std::int64_t i = 0; i < square_height; i += side) {
-    for (std::int64_t j = 0; j < square_width; j += side) {
+  if (height < side || width < side) {
+    for (std::int64_t i = 0; i < height; ++i) {
+      for (std::int64_t j = 0; j < width; ++j)
+        std::memcpy(to + j * to_step + i * Bytes, from + i * from_step + j * Bytes, Bytes);
+    }
+    return;
+  }
+  // The last square each way overlaps the one before.
+  for (std::int64_t row = 0; row < height; row += side) {
+    const std::int64_t i = std::min(row, height - side);
+    for (std::int64_t column = 0; column < width; column += side) {
+      const std::int64_t j = std::min(column, width - side);
       transpose_square<Bytes>(from + i * from_step + j * Bytes, from_step,
                               to + j * to_step + i * Bytes, to_step);
-    }
-  }
-  for (std::int64_t i = 0; i < height; ++i) {
-    for (std::int64_t j = i < square_height ? square_width : 0; j < width; ++j) {
-      std::memcpy(to + j * to_step + i * Bytes, from + i * from_step + j * Bytes, Bytes);
     }
   }
 }

@@ -17,14 +17,6 @@ namespace rt::cpu {
 /// cannot pay: they run as a fused multiply and sum, which reads it in memory order.
 class VectorProduct {
  public:
-  static bool suits(const Matmul& product) {
-    constexpr std::int64_t stays_in_cache = 65536;
-    const bool is_read_in_place =
-        product.b.column_stride == 1 && product.n * product.k < stays_in_cache;
-    return product.batch.rank() + 2 <= max_rank && product.k >= 16 &&
-           (product.n == 1 || (product.m == 1 && !is_read_in_place));
-  }
-
   void run(const Matmul& product, const std::byte* a, const std::byte* b, std::byte* c,
            Resources& resources) {
     const int along = product.batch.rank();

@@ -21,7 +21,7 @@ namespace rt::cpu::eigen {
 class Interpreter final : public Routine {
  public:
   [[gnu::cold]] explicit Interpreter(const Program& program)
-      : streams_(program.streams), sections_(program.sections) {
+      : Routine(enter), streams_(program.streams), sections_(program.sections) {
     const detail::List<std::uint32_t> last_uses = program.last_uses();
     for (const Instruction& instruction : program.code) {
       if (lane_bytes(instruction.dtype) == 8) register_bytes_ = 8 * tile;
@@ -47,7 +47,27 @@ class Interpreter final : public Routine {
 
   [[nodiscard]] std::size_t scratch_bytes() const override { return scratch_bytes_; }
 
-  void run(Block& block) const noexcept override {
+ private:
+  static constexpr std::size_t tile = 256;
+
+  struct Step {
+    Op op = Op::constant;
+    std::size_t bytes = 0;  ///< Of one lane.
+    std::array<std::uint32_t, 3> args{};
+    std::uint16_t stream = 0;
+    std::size_t place = 0;  ///< The offset of its lanes in the scratch, or among the constants.
+    bool outlives_section = false;
+    Combine combine = Combine::add;
+    std::uint64_t identity = 0;
+    LaneFunction compute = nullptr;
+    TrafficFunction move = nullptr;
+  };
+
+  static void enter(Block* block, const Routine* self) noexcept {
+    static_cast<const Interpreter*>(self)->run_rows(*block);  // NOLINT(*-static-cast-downcast)
+  }
+
+  void run_rows(Block& block) const noexcept {
     const auto columns = static_cast<std::size_t>(block.columns);
     for (std::int64_t row = 0; row < block.rows; ++row) {
       for (const Program::Section& section : sections_) {
@@ -69,22 +89,6 @@ class Interpreter final : public Routine {
       }
     }
   }
-
- private:
-  static constexpr std::size_t tile = 256;
-
-  struct Step {
-    Op op = Op::constant;
-    std::size_t bytes = 0;  ///< Of one lane.
-    std::array<std::uint32_t, 3> args{};
-    std::uint16_t stream = 0;
-    std::size_t place = 0;  ///< The offset of its lanes in the scratch, or among the constants.
-    bool outlives_section = false;
-    Combine combine = Combine::add;
-    std::uint64_t identity = 0;
-    LaneFunction compute = nullptr;
-    TrafficFunction move = nullptr;
-  };
 
   Step translate(const Program& program, std::uint32_t id, const Program::Section& section) {
     const Instruction& source = program.code[id];

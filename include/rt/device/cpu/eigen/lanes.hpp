@@ -115,9 +115,6 @@ LaneFunction float_function(Op op) {
       return each_lane<[](T a, T b, T) { return static_cast<T>(exact_remainder(a, b)); }, 1, T>;
     case Op::pow: return each_lane<[](T a, T b, T) { return std::pow(a, b); }, 1, T>;
     // In float32 these have been expanded.
-    case Op::exp: return each_lane<[](T a, T, T) { return std::exp(a); }, 1, T>;
-    case Op::log: return each_lane<[](T a, T, T) { return std::log(a); }, 1, T>;
-    case Op::tanh: return each_lane<[](T a, T, T) { return std::tanh(a); }, 1, T>;
     case Op::sin: return each_lane<[](T a, T, T) { return std::sin(a); }, 1, T>;
     case Op::cos: return each_lane<[](T a, T, T) { return std::cos(a); }, 1, T>;
     default: return ordering_function<T>(op);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 
 #include <rt/device/cpu/backend.hpp>
 #include <rt/device/cpu/eigen/lanes.hpp>
@@ -29,14 +30,8 @@ struct Traffic {
 
   /// The element that index `i` picks; null, with the fault noted, if there is none.
   [[nodiscard]] std::byte* indexed(std::size_t i, std::int64_t element_bytes) const {
-    const auto index = lane<std::int64_t>(indices, i);
-    const std::int64_t size = access->indexed_size;
-    if (index >= -size && index < size) [[likely]] {
-      return element(i) +
-             (index < 0 ? index + size : index) * access->indexed_stride * element_bytes;
-    }
-    if (!fault->has_occurred) *fault = {true, index, size};
-    return nullptr;
+    const std::optional<std::int64_t> place = fault->check(lane<std::int64_t>(indices, i), *access);
+    return place ? element(i) + *place * element_bytes : nullptr;
   }
 };
 

@@ -19,9 +19,6 @@ constexpr std::uint64_t negates_addend = 2;
 constexpr bool is_supported(const Instruction& step, DType from) {
   const auto is_long = [](DType dtype) { return dtype == int64 || dtype == uint64; };
   switch (step.op) {
-    case Op::exp:
-    case Op::log:
-    case Op::tanh:
     case Op::sin:
     case Op::cos:
     case Op::fmod:

@@ -60,12 +60,19 @@ class Assembler : private PlainMemory, public Xbyak::CodeGenerator {
   /// Makes r11 the base of the constants.
   void load_constant_base() { lea(r11, ptr[rip + constants_start_]); }
 
-  /// Vectors that are new to the pool lie in the order in which they were asked for.
   [[gnu::noinline]] Xbyak::RegExp constant(const Vector& vector) {
     std::size_t index = 0;
     while (index < constants_.size() && constants_[index] != vector) ++index;
     if (index == constants_.size()) constants_.push_back(vector);
     return r11 + index * vector_bytes;
+  }
+
+  /// The place where 64 bytes of ones meet as many zeros. A window on it gives the mask of any
+  /// tail.
+  Xbyak::RegExp add_mask_edge() {
+    constexpr Vector ones{UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX};
+    for (const Vector& vector : {ones, ones, Vector{}, Vector{}}) constants_.push_back(vector);
+    return r11 + (constants_.size() - 2) * vector_bytes;
   }
 
   /// `bits` in every lane of `bytes` bytes.

@@ -20,16 +20,12 @@ namespace cpu::x86 {
 class GeneratedRoutine final : public Routine {
  public:
   GeneratedRoutine(detail::Box<CodePages> pages, std::size_t scratch_bytes)
-      : pages_(std::move(pages)), entry_(pages_->entry<Entry>()), scratch_bytes_(scratch_bytes) {}
+      : Routine(pages->entry<Entry>()), pages_(std::move(pages)), scratch_bytes_(scratch_bytes) {}
 
-  void run(Block& block) const noexcept override { entry_(&block); }
   [[nodiscard]] std::size_t scratch_bytes() const override { return scratch_bytes_; }
 
  private:
-  using Entry = void (*)(Block*) noexcept;
-
   detail::Box<CodePages> pages_;
-  Entry entry_;
   std::size_t scratch_bytes_;
 };
 
@@ -41,9 +37,7 @@ class GeneratedRoutine final : public Routine {
 class X86Backend {
  public:
   std::string name() {
-    return strip_function(float32, 1) != EigenBackend::strip_function(float32, 1)
-               ? "AVX2"
-               : EigenBackend::name();
+    return strip_function({}) != EigenBackend::strip_function({}) ? "AVX2" : EigenBackend::name();
   }
 
   [[nodiscard]] std::unique_ptr<cpu::Routine> compile(const cpu::Program& program) const {
@@ -53,6 +47,7 @@ class X86Backend {
     if (has_avx2_ && std::ranges::all_of(program.code, is_supported)) {
       cpu::Program contracted = program;
       cpu::x86::contract_products(contracted);
+      cpu::x86::contract_conversions(contracted);
       cpu::x86::LoopWriter writer(contracted);
       if (auto pages = writer.write()) {
         return std::make_unique<cpu::x86::GeneratedRoutine>(std::move(pages),
@@ -62,12 +57,11 @@ class X86Backend {
     return EigenBackend::compile(program);
   }
 
-  cpu::StripFunction strip_function(DType dtype, std::int64_t rows) {
-    const auto key = static_cast<std::size_t>(2 * rows + (dtype == float64 ? 1 : 0));
-    const Pages& pages = strips_.get(key, key, [&] {
-      return has_avx2_ ? cpu::x86::StripWriter(dtype, static_cast<int>(rows)).write() : nullptr;
+  cpu::StripFunction strip_function(cpu::Tile tile) {
+    const Pages& pages = strips_.get(tile, std::size_t{7} * tile.edge + tile.rows, [&] {
+      return has_avx2_ ? cpu::x86::StripWriter(tile).write() : nullptr;
     });
-    return pages ? pages->entry<cpu::StripFunction>() : EigenBackend::strip_function(dtype, rows);
+    return pages ? pages->entry<cpu::StripFunction>() : EigenBackend::strip_function(tile);
   }
 
  private:
@@ -80,7 +74,7 @@ class X86Backend {
   }
 
   bool has_avx2_ = detect_avx2();
-  detail::AppendOnlyMap<std::size_t, Pages, 16> strips_;
+  detail::AppendOnlyMap<cpu::Tile, Pages, 32> strips_;
 };
 
 }  // namespace rt

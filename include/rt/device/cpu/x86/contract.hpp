@@ -38,4 +38,27 @@ inline void contract_products(Program& program) {
   }
 }
 
+/// Gives the dtype float16 to each stream that is only ever converted from it or to it. Its loads
+/// and stores then convert, and the conversions turn into bitcasts, which cost nothing.
+inline void contract_conversions(Program& program) {
+  std::vector<Instruction>& code = program.code;
+  detail::List<std::size_t> readers(code.size());
+  detail::List<std::size_t> accesses(program.streams.size());
+  for (const Instruction& step : code) {
+    for (const std::uint32_t arg : step.inputs()) ++readers[arg];
+    if (step.op == Op::load || step.op == Op::store) ++accesses[step.parameter];
+  }
+  for (Instruction& step : code) {
+    Instruction& source = code[step.args[0]];
+    const bool loads = step.op == Op::from_half && source.op == Op::load;
+    if (!loads && (step.op != Op::store || source.op != Op::to_half)) continue;
+    const std::size_t stream = loads ? source.parameter : step.parameter;
+    if (readers[step.args[0]] != 1 || accesses[stream] != 1 ||
+        program.streams[stream].dtype != uint16)
+      continue;
+    program.streams[stream].dtype = float16;
+    (loads ? step : source).op = Op::bitcast;
+  }
+}
+
 }  // namespace rt::cpu::x86

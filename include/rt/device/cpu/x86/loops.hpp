@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -32,18 +33,17 @@ class LoopWriter {
     Xbyak::Label done;
     a_.load_constant_base();
     a_.mov(a_.r9, field(offsetof(Block, scratch)));
+    streams_.enter();
     a_.L(row);
     for (const Program::Section& section : program_.sections) {
       section.is_loop ? write_loop(section) : write_body(section, 1, false);
     }
     a_.dec(field(offsetof(Block, rows)));
     a_.jz(done);
-    for (std::size_t stream = 0; stream < program_.streams.size(); ++stream) {
-      a_.mov(a_.rax, streams_.field(stream, offsetof(Cursor, row_step)));
-      a_.add(streams_.field(stream, offsetof(Cursor, data)), a_.rax);
-    }
+    streams_.next_row();
     a_.jmp(row);
     a_.L(done);
+    streams_.leave();
     a_.vzeroupper();
     a_.ret();
     return a_.publish();
@@ -55,6 +55,11 @@ class LoopWriter {
   struct Accumulator {
     std::uint32_t id = 0;
     detail::List<Xmm> copies;
+    /// If set, there is one copy, and the vectors of a turn are combined here first. That takes
+    /// fewer registers, and rounds no worse.
+    std::optional<Xmm> turn;
+    /// If set, a sum moves here every few turns, so that it does not dwarf its terms.
+    std::optional<Xbyak::RegExp> earlier;
   };
 
   [[nodiscard]] Xbyak::Address field(std::size_t offset) const { return a_.qword[a_.rdi + offset]; }
@@ -74,11 +79,16 @@ class LoopWriter {
         ++deaths[registers_.last_use(id)];
       }
     }
-    std::size_t copies = Registers::max_copies;
+    if (is_long(loop) && reductions <= 2 && Registers::max_copies * most_live + reductions <= 20)
+      return Registers::max_copies;
+    std::size_t copies = 4;
     while (copies > 1 && (copies * (most_live + reductions) > 20 || copies * reductions > 8))
       copies /= 2;
     return copies;
   }
+
+  /// Its time goes into waiting for its own results, and not for those of the turn before.
+  static bool is_long(const Program::Section& loop) { return loop.end - loop.begin > 12; }
 
   [[gnu::cold]] void write_loop(const Program::Section& loop) {
     const std::size_t copies = choose_copies(loop);
@@ -86,14 +96,21 @@ class LoopWriter {
       if (!is_reduction(code_[id].op)) continue;
       Accumulator& accumulator = accumulators_.emplace_back();
       accumulator.id = id;
-      for (std::size_t copy = 0; copy < copies; ++copy) {
+      const std::size_t totals = is_long(loop) ? 1 : copies;
+      if (is_long(loop) && code_[id].op == Op::sum && is_floating(code_[id].dtype)) {
+        accumulator.earlier = registers_.reserve_slot();
+      }
+      if (totals < copies) accumulator.turn = registers_.pin(code_[id].dtype);
+      for (std::size_t copy = 0; copy < totals; ++copy) {
         accumulator.copies.push_back(registers_.pin(code_[id].dtype));
         a_.vmovaps(accumulator.copies.back(), identity(code_[id]));
       }
+      if (accumulator.earlier) a_.vmovaps(a_.ptr[*accumulator.earlier], accumulator.copies[0]);
     }
     a_.xor_(a_.esi, a_.esi);
-    if (copies > 1) write_whole_vectors(loop, copies);
-    write_whole_vectors(loop, 1);
+    write_whole_vectors(loop, copies, true);
+    if (copies > 4) write_whole_vectors(loop, copies / 2);
+    if (copies > 1) write_whole_vectors(loop, 1);
     Xbyak::Label done;
     a_.mov(a_.rcx, a_.rsi);
     a_.sub(a_.rcx, field(offsetof(Block, columns)));
@@ -103,7 +120,8 @@ class LoopWriter {
     for (const Accumulator& accumulator : std::exchange(accumulators_, {})) finish(accumulator);
   }
 
-  [[gnu::noinline]] void write_whole_vectors(const Program::Section& loop, std::size_t copies) {
+  [[gnu::noinline]] void write_whole_vectors(const Program::Section& loop, std::size_t copies,
+                                             bool is_main = false) {
     const auto columns =
         static_cast<std::uint32_t>(copies) * static_cast<std::uint32_t>(registers_.lanes());
     Xbyak::Label next;
@@ -116,9 +134,30 @@ class LoopWriter {
     if (copies > 1 && &loop == longest_loop()) prefetch(columns);
     write_body(loop, copies, false);
     a_.add(a_.rsi, columns);
+    if (is_main && is_long(loop) && !accumulators_.empty()) set_sums_aside(columns);
     a_.cmp(a_.rsi, a_.rcx);
     a_.jle(next);
     a_.L(done);
+  }
+
+  /// If the turn that has just taken these columns has passed a multiple of 512.
+  void set_sums_aside(std::uint32_t columns) {
+    Xbyak::Label done;
+    a_.mov(a_.eax, a_.esi);
+    a_.and_(a_.eax, 511);
+    a_.cmp(a_.eax, columns);
+    a_.jae(done);
+    for (const Accumulator& accumulator : accumulators_) {
+      if (!accumulator.earlier) continue;
+      add_earlier(accumulator, *accumulator.earlier);
+      a_.vmovaps(a_.ptr[*accumulator.earlier], accumulator.copies[0]);
+      a_.vmovaps(accumulator.copies[0], identity(code_[accumulator.id]));
+    }
+    a_.L(done);
+  }
+
+  void add_earlier(const Accumulator& sum, const Xbyak::RegExp& earlier) {
+    arithmetic_.binary(Op::add, code_[sum.id].dtype, sum.copies[0], sum.copies[0], a_.ptr[earlier]);
   }
 
   [[nodiscard]] const Program::Section* longest_loop() const {
@@ -153,7 +192,7 @@ class LoopWriter {
       if (copies > 1) registers_.share_operands(id);
       for (std::size_t copy = 0; copy < copies; ++copy) {
         registers_.begin(id, copy);
-        write_step(id, {copy, is_tail}, registers_.last_use(id) >= section.end);
+        write_step(id, {copy, copies, is_tail}, registers_.last_use(id) >= section.end);
       }
       registers_.unshare(id);
     }
@@ -188,14 +227,20 @@ class LoopWriter {
 
   void accumulate(std::uint32_t id, Lanes lanes) {
     const Instruction& step = code_[id];
-    const Xmm& total = std::ranges::find(accumulators_, id, &Accumulator::id)->copies[lanes.copy];
+    const Accumulator& accumulator = *std::ranges::find(accumulators_, id, &Accumulator::id);
+    const Xmm& total = accumulator.copies[accumulator.turn ? 0 : lanes.copy];
     Xmm value = registers_.read(step.args[0]);
     if (lanes.is_tail) {
       const Xmm padded = registers_.fresh(step.dtype);
       a_.vmovaps(padded, identity(step));
       a_.vblendvps(padded, padded, std::exchange(value, padded), streams_.tail_mask(step.dtype));
     }
-    arithmetic_.binary(combiner_of(step.op), step.dtype, total, total, value);
+    const auto combine = [&](const Xmm& into, const Xmm& other) {
+      arithmetic_.binary(combiner_of(step.op), step.dtype, into, into, other);
+    };
+    if (!accumulator.turn || lanes.copies == 1) return combine(total, value);
+    lanes.copy == 0 ? a_.vmovaps(*accumulator.turn, value) : combine(*accumulator.turn, value);
+    if (lanes.copy + 1 == lanes.copies) combine(total, *accumulator.turn);
   }
 
   /// Combines an accumulator's copies in pairs, and then its lanes.
@@ -210,6 +255,7 @@ class LoopWriter {
     for (std::size_t half = copies.size() / 2; half > 0; half /= 2) {
       for (std::size_t copy = 0; copy < half; ++copy) combine(copies[copy], copies[copy + half]);
     }
+    if (accumulator.earlier) add_earlier(accumulator, *accumulator.earlier);
     const Xmm& total = copies[0];
     const Xmm swapped = registers_.pin(step.dtype);
     for (int bytes = total.isYMM() ? 16 : 8; bytes >= size_of(step.dtype); bytes /= 2) {
@@ -223,6 +269,7 @@ class LoopWriter {
     streams_.spread(step.dtype, total, Xmm(total.getIdx()));
     keep(accumulator.id, total);
     registers_.unpin(swapped);
+    if (accumulator.turn) registers_.unpin(*accumulator.turn);
     for (const Xmm& copy : copies) registers_.unpin(copy);
   }
 

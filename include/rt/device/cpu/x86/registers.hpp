@@ -33,7 +33,7 @@ struct Location {
 class Registers {
  public:
   static constexpr std::size_t count = 16;
-  static constexpr std::size_t max_copies = 4;
+  static constexpr std::size_t max_copies = 6;
 
   Registers(Assembler& assembler, const Program& program)
       : asm_(assembler), code_(program.code), users_(code_.size()), values_(code_.size()) {

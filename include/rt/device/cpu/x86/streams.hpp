@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include <rt/core/inline_vector.hpp>
 #include <rt/device/cpu/backend.hpp>
@@ -12,13 +15,14 @@ namespace rt::cpu::x86 {
 /// Which elements of the row an instruction is being written for.
 struct Lanes {
   std::size_t copy = 0;  ///< The vector that starts this many vectors past column rsi.
+  std::size_t copies = 1;
   bool is_tail = false;  ///< Only the first -rcx lanes exist.
 };
 
-/// Writes the loads and stores of a program, for the Block at rdi. Whatever is not a whole,
-/// contiguous vector passes through a buffer, so no access strays outside a tensor.
+/// Writes the loads and stores of a program, for the Block at rdi. No access strays outside a
+/// tensor: narrow elements that are not a whole, contiguous vector pass through a buffer.
 ///
-/// Uses rax, rdx, r8 and r10.
+/// Uses rax, rdx, r8 and r10, and the registers that a callee saves.
 class Streams {
   using Xmm = Xbyak::Xmm;
 
@@ -29,14 +33,29 @@ class Streams {
         registers_(registers),
         arithmetic_(arithmetic),
         streams_(program.streams),
-        buffer_(registers.reserve_slot()) {
-    // A window on these two gives the mask of any tail.
-    a_.constant({UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX});
-    end_of_ones_ = a_.constant({0, 0, 0, 0});
+        first_held_(streams_.size() - std::min(streams_.size(), holders.size())),
+        buffer_(registers.reserve_slot()),
+        end_of_ones_(a_.add_mask_edge()) {}
+
+  /// Brings the rows of the last few streams, which are the ones that are written, into registers.
+  void enter() {
+    for (std::size_t stream = first_held_; stream < streams_.size(); ++stream) {
+      a_.push(holder(stream));
+      a_.mov(holder(stream), field(stream, offsetof(Cursor, data)));
+    }
   }
 
-  [[nodiscard]] Xbyak::Address field(std::size_t stream, std::size_t offset) const {
-    return a_.qword[a_.rdi + offsetof(Block, cursors) + stream * sizeof(Cursor) + offset];
+  void next_row() {
+    for (std::size_t stream = 0; stream < streams_.size(); ++stream) {
+      const Xbyak::Address step = field(stream, offsetof(Cursor, row_step));
+      if (stream < first_held_) a_.mov(a_.rax, step);
+      stream < first_held_ ? a_.add(field(stream, offsetof(Cursor, data)), a_.rax)
+                           : a_.add(holder(stream), step);
+    }
+  }
+
+  void leave() {
+    for (std::size_t stream = streams_.size(); stream-- > first_held_;) a_.pop(holder(stream));
   }
 
   /// All ones in the lanes that a tail has.
@@ -54,8 +73,12 @@ class Streams {
       broadcast(stored, out, source);
     } else if (stride == Stride::one && lanes.is_tail && size_of(stored) >= 4) {
       a_.vmaskmovps(out, tail_mask(step.dtype), a_.ptr[source]);
+    } else if (stride == Stride::two && size_of(stored) == 4 && out.isYMM()) {
+      load_even(out, source, lanes.is_tail);
+    } else if (is_scattered(stride) && size_of(stored) >= 4) {
+      move_lanes(step, lanes, out);
     } else {
-      if (stride == Stride::other || lanes.is_tail) source = copy_lanes(step, lanes, source, true);
+      if (is_scattered(stride) || lanes.is_tail) source = copy_lanes(step, lanes, source, true);
       extend(stored, out, a_.ptr[source]);
     }
     return out;
@@ -66,10 +89,15 @@ class Streams {
     const Xmm value = registers_.read(step.args[0]);
     const Xbyak::RegExp target = address(step, lanes);
     if (stride == Stride::zero) {
-      a_.vmovq(a_.rdx, Xmm(value.getIdx()));
+      const Xmm low(registers_.fresh(float32).getIdx());
+      if (stored == float16) a_.vcvtps2ph(low, value, 0);
+      a_.vmovq(a_.rdx, stored == float16 ? low : Xmm(value.getIdx()));
       a_.mov(a_.ptr[target], element_register(stored));
     } else if (stride == Stride::one && !lanes.is_tail) {
       truncate(stored, target, value);
+    } else if (size_of(stored) >= 4) {
+      stride == Stride::one ? store_tail(target, value, size_of(stored))
+                            : move_lanes(step, lanes, value);
     } else {
       truncate(stored, buffer_, value);
       copy_lanes(step, lanes, target, false);
@@ -88,7 +116,7 @@ class Streams {
     constexpr Assembler::Vector narrow{0x100000000, 0x300000002, 0x500000004, 0x700000006};
     a_.vmovaps(offsets,
                a_.ptr[a_.constant(dtype == int64 ? Assembler::Vector{0, 1, 2, 3} : narrow)]);
-    if (stride == Stride::other) {
+    if (is_scattered(stride)) {
       const Xmm spacing = registers_.fresh(dtype);
       spread(dtype, spacing, a_.ptr[column_step(step).getRegExp()]);
       arithmetic_.binary(Op::multiply, dtype, offsets, offsets, spacing);
@@ -103,8 +131,11 @@ class Streams {
     constexpr std::size_t lead = 1024;
     const auto [stored, stride] = streams_[step.parameter];
     if (stride != Stride::one) return;
-    const Xbyak::RegExp first = address(step, {});
-    if (step.op == Op::load) a_.add(a_.rax, field(step.parameter, offsetof(Cursor, row_step)));
+    Xbyak::RegExp first = address(step, {});
+    if (step.op == Op::load) {
+      a_.lea(a_.rax, a_.ptr[std::exchange(first, a_.rax)]);
+      a_.add(a_.rax, field(step.parameter, offsetof(Cursor, row_step)));
+    }
     for (std::size_t offset = 0; offset < columns * static_cast<std::size_t>(size_of(stored));
          offset += line) {
       step.op == Op::load ? a_.prefetcht0(a_.ptr[first + offset])
@@ -118,6 +149,87 @@ class Streams {
   }
 
  private:
+  using Name = Xbyak::Operand;
+  static constexpr std::array holders{Name::RBX, Name::RBP, Name::R12,
+                                      Name::R13, Name::R14, Name::R15};
+
+  [[nodiscard, gnu::noinline]] Xbyak::Address field(std::size_t stream, std::size_t offset) const {
+    return a_.qword[a_.rdi + offsetof(Block, cursors) + stream * sizeof(Cursor) + offset];
+  }
+
+  [[nodiscard]] Xbyak::Reg64 holder(std::size_t stream) const {
+    return Xbyak::Reg64(holders.at(stream - first_held_));
+  }
+
+  static bool is_scattered(Stride stride) {
+    return stride == Stride::two || stride == Stride::other;
+  }
+
+  /// The second load starts at the last element of the first, so as to end at one that exists.
+  void load_even(const Xmm& out, const Xbyak::RegExp& source, bool is_tail) {
+    const Xmm second = registers_.fresh(float32);
+    for (const std::size_t offset : {0U, 28U}) {
+      const Xmm& into = offset == 0 ? out : second;
+      if (is_tail) a_.vmovups(into, a_.ptr[end_of_ones_ + a_.rcx * 8 + 4 + offset]);
+      is_tail ? a_.vmaskmovps(into, into, a_.ptr[source + offset])
+              : a_.vmovups(into, a_.ptr[source + offset]);
+    }
+    a_.vshufps(out, out, second, 0b11011000);
+    a_.vpermpd(Xbyak::Ymm(out.getIdx()), out, 0b11011000);
+  }
+
+  /// Loads or stores elements of 4 or 8 bytes one by one, from rax on.
+  [[gnu::noinline]] void move_lanes(const Instruction& step, Lanes lanes, const Xmm& value) {
+    const bool loads = step.op == Op::load;
+    const bool is_wide = size_of(streams_[step.parameter].dtype) == 8;
+    const int per_half = is_wide ? 2 : 4;
+    const Xbyak::Ymm whole(value.getIdx());
+    const Xmm high(registers_.fresh(float32).getIdx());
+    if (loads) a_.vpxor(whole, whole, whole);
+    loads ? a_.vpxor(high, high, high) : a_.vextracti128(high, whole, 1);
+    a_.mov(a_.rdx, column_step(step));
+    Xbyak::Label done;
+    for (int lane = 0; lane < registers_.lanes() - (lanes.is_tail ? 1 : 0); ++lane) {
+      if (lane > 0 && lanes.is_tail) {
+        a_.cmp(a_.rcx, static_cast<std::uint32_t>(-lane));
+        a_.je(done);
+      }
+      if (lane > 0) a_.add(a_.rax, a_.rdx);
+      const Xmm half = lane < per_half ? Xmm(value.getIdx()) : high;
+      const auto place = static_cast<std::uint8_t>(lane % per_half);
+      const Xbyak::Address element = a_.ptr[a_.rax];
+      if (loads) {
+        is_wide ? a_.vpinsrq(half, half, element, place) : a_.vpinsrd(half, half, element, place);
+      } else {
+        is_wide ? a_.vpextrq(element, half, place) : a_.vpextrd(element, half, place);
+      }
+    }
+    a_.L(done);
+    if (loads && value.isYMM()) a_.vinserti128(whole, whole, high, 1);
+  }
+
+  /// In pieces of 16, 8 and 4 bytes, which later loads can take from the store queue.
+  [[gnu::noinline]] void store_tail(const Xbyak::RegExp& target, const Xmm& value, int size) {
+    const Xmm rest(registers_.fresh(float32).getIdx());
+    a_.lea(a_.rax, a_.ptr[target]);
+    a_.imul(a_.edx, a_.ecx, -size);
+    a_.vmovaps(rest, Xmm(value.getIdx()));
+    for (int piece = value.isYMM() ? 16 : 8; piece >= size; piece /= 2) {
+      Xbyak::Label next;
+      a_.test(a_.edx, static_cast<std::uint32_t>(piece));
+      a_.jz(next);
+      if (piece == 16) {
+        a_.vmovups(a_.ptr[a_.rax], rest);
+        a_.vextracti128(rest, Xbyak::Ymm(value.getIdx()), 1);
+      } else {
+        piece == 8 ? a_.vmovq(a_.ptr[a_.rax], rest) : a_.vmovd(a_.ptr[a_.rax], rest);
+        a_.vpshufd(rest, rest, 0b1110);
+      }
+      a_.add(a_.rax, static_cast<std::uint32_t>(piece));
+      a_.L(next);
+    }
+  }
+
   [[nodiscard]] Xbyak::Address column_step(const Instruction& step) const {
     return field(step.parameter, offsetof(Cursor, column_step));
   }
@@ -126,21 +238,23 @@ class Streams {
     return a_.rdx.changeBit(8 * size_of(stored));
   }
 
-  /// The first of the lanes, through rax.
+  /// The first of the lanes. It is rax if they are scattered.
   [[gnu::noinline]] Xbyak::RegExp address(const Instruction& step, Lanes lanes) {
     const auto [stored, stride] = streams_[step.parameter];
     const std::size_t skipped = lanes.copy * static_cast<std::size_t>(registers_.lanes());
-    const Xbyak::Address row = field(step.parameter, offsetof(Cursor, data));
-    if (stride == Stride::other) {
+    const Xbyak::Address stored_row = field(step.parameter, offsetof(Cursor, data));
+    const bool is_held = step.parameter >= first_held_;
+    const Xbyak::Reg64 row = is_held ? holder(step.parameter) : a_.rax;
+    if (is_scattered(stride)) {
       a_.lea(a_.rax, a_.ptr[a_.rsi + skipped]);
       a_.imul(a_.rax, column_step(step));
-      a_.add(a_.rax, row);
+      is_held ? a_.add(a_.rax, row) : a_.add(a_.rax, stored_row);
       return a_.rax;
     }
-    if (lanes.copy == 0 || step.op == Op::iota)
-      a_.mov(a_.rax, row);  // The copies follow each other.
-    if (stride == Stride::zero) return a_.rax;
-    return a_.rax + a_.rsi * size_of(stored) + skipped * static_cast<std::size_t>(size_of(stored));
+    // The copies follow each other, and keep rax.
+    if (!is_held && (lanes.copy == 0 || step.op == Op::iota)) a_.mov(row, stored_row);
+    if (stride == Stride::zero) return row;
+    return row + a_.rsi * size_of(stored) + skipped * static_cast<std::size_t>(size_of(stored));
   }
 
   /// Moves elements one by one between memory and the buffer, and returns the buffer.
@@ -178,6 +292,7 @@ class Streams {
       case uint8: return a_.vpmovzxbd(out, source);
       case int16: return a_.vpmovsxwd(out, source);
       case uint16: return a_.vpmovzxwd(out, source);
+      case float16: return a_.vcvtph2ps(out, source);
       default: return a_.vmovups(out, source);
     }
   }
@@ -185,6 +300,7 @@ class Streams {
   void truncate(DType stored, const Xbyak::RegExp& target, const Xmm& value) {
     const int size = size_of(stored);
     if (size >= 4) return a_.vmovups(a_.ptr[target], value);
+    if (stored == float16) return a_.vcvtps2ph(a_.ptr[target], value, 0);
     // Each half gathers the low bytes of its lanes at its start, and then the halves are joined.
     const Xmm packed = registers_.fresh(uint32);
     const Xmm low(packed.getIdx());
@@ -205,6 +321,7 @@ class Streams {
   Registers& registers_;
   Arithmetic& arithmetic_;
   const detail::List<Program::Stream>& streams_;
+  std::size_t first_held_;
   Xbyak::RegExp buffer_;
   Xbyak::RegExp end_of_ones_;
 };

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include <rt/compile/product.hpp>
+#include <rt/core/inline_vector.hpp>
+#include <rt/graph/control.hpp>
+
+namespace rt::detail {
+
+/// A byte of a buffer. Until memory is planned, buffers are named by the task that fills them.
+struct Address {
+  static constexpr std::uint32_t no_task = UINT32_MAX;  ///< Becomes a null address.
+
+  std::uint32_t buffer = 0;
+  std::int64_t offset = 0;
+
+  [[nodiscard]] std::byte* in(std::byte* const* buffers) const {
+    return advance(buffers[buffer], offset);
+  }
+};
+
+/// An epilogue simple enough for a product to apply to its sums before it stores them: a bias for
+/// each column, a rectifier and a positive cap, in this order.
+struct Finish {
+  std::optional<std::size_t> bias;  ///< Which parameter it is. The result is the last.
+  bool rectifies = false;
+  std::optional<std::uint64_t> cap;  ///< Its bits.
+};
+
+/// One launch with everything but its addresses settled: a kernel, a program, a product, or a
+/// product with a kernel as its epilogue.
+struct Step {
+  /// Its addresses follow those of the kernel: `a`, `b`, and with no epilogue `c`.
+  std::shared_ptr<const Product> product{};
+  /// An epilogue is a map whose last axis is the product's columns. It alone reads the product, as
+  /// this parameter, which has no address.
+  std::size_t product_parameter = 0;
+  std::optional<Finish> finish{};  ///< All that the epilogue does, if it is that simple.
+  Kernel kernel{};
+  Shape sizes{};
+  AxisSet serial = 0;
+  List<Access> accesses{};
+  List<Address> addresses{};
+  std::shared_ptr<const Subprogram> program{};  ///< The addresses are its buffers.
+  std::string_view program_name{};
+  std::size_t program_inputs = 0;
+
+  [[nodiscard]] bool has_kernel() const { return !kernel.code.empty(); }
+  [[nodiscard]] bool writes(std::size_t address) const {
+    if (program) return address == 0 || address >= Subprogram::first_input + program_inputs;
+    if (address >= accesses.size()) return address == accesses.size() + 2;
+    return kernel.parameters[address].role == Kernel::Role::output;
+  }
+};
+
+/// A step whose device has made every decision in advance. Safe to run from many threads.
+class BoundStep {
+ public:
+  BoundStep() = default;
+  BoundStep(const BoundStep&) = delete;
+  BoundStep& operator=(const BoundStep&) = delete;
+  virtual ~BoundStep() = default;
+
+  virtual void run(std::byte* const* buffers) const = 0;
+  /// Does all of the runs, if it has a quicker way than one by one, and says whether it had.
+  [[nodiscard]] virtual bool repeat(const Repetition& /*turns*/) const { return false; }
+};
+
+}  // namespace rt::detail
