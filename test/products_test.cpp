@@ -159,6 +159,19 @@ TEST_F(Products, ANetworkOfConvolutionsNeedsNoColumnsAndNoTransposes) {
   EXPECT_TRUE(mentions(plan.text, {"matmul[874, 288][288, 32] packed maximum"}));
 }
 
+TEST_F(Products, WindowsThatHaveToBeCopiedAreCopiedInPieces) {
+  const auto scratch = [&](const Spec& image, const Shape& filters, std::int64_t groups) {
+    const Binary f = [&](In x, In w) { return conv(x, w, {.groups = groups}); };
+    return jit(f)
+        .plan(ctx.zeros(image.shape, image.dtype), ctx.zeros(filters, image.dtype))
+        .scratch_bytes;
+  };
+  constexpr std::size_t bound = std::size_t{40} << 20;
+  EXPECT_LT(scratch({float32, {4, 32, 128, 128}}, {32, 8, 7, 7}, 4), bound);
+  EXPECT_LT(scratch({int32, {4, 32, 128, 128}}, {32, 32, 3, 3}, 1), bound);
+  EXPECT_LT(scratch({float32, {1, 16, 48, 48, 48}}, {16, 16, 5, 5, 5}, 1), bound);
+}
+
 TEST_F(Products, LongAttentionTakesItsQueriesInBlocks) {
   constexpr std::int64_t length = 700;
   const Tensor q = ctx.normal({1, 4, length, 8});

@@ -130,6 +130,23 @@ TEST_F(Reuse, RunningOutOfMemoryDropsPackedForms) {
   EXPECT_TRUE(holds(max(w + w), {2}));
 }
 
+TEST_F(Reuse, PackingAndRestoringMakeRoomForThemselves) {
+  const ContextPtr context =
+      simulated_context({.devices = {{"CPU", {.limit = 9 * weight_bytes / 2}}}});
+  const Scope scope = context->on("CPU");
+  const Tensor row = context->ones({1, 512});
+  const Tensor captured = context->ones({500, 512});
+  const Variable w(context->ones({500, 512}));
+  const auto with_capture = jit([&](In rows) { return layer(rows, captured); });
+  with_capture(row);
+  {
+    const Tensor ballast = context->ones({500, 512});
+    EXPECT_TRUE(holds(max(jit([&](In rows) { return layer(rows, w); })(row)), {512}));
+  }
+  with_capture(row);
+  EXPECT_TRUE(holds(max(w.read()), {1}));
+}
+
 TEST_F(Reuse, APlanPacksAgainWhenItLoads) {
   const Variable w(weight());
   RealTimePlan plan = jit([&](In rows) { return layer(rows, w * 2); }).prepare(x);

@@ -58,9 +58,9 @@ struct VariableState {
   std::uint64_t trace;  ///< The trace that made the variable and alone may use it, or 0.
   Spec spec;
   const AbstractDevice* device = nullptr;
-  // Guarded by the eager context:
-  Tensor value;              ///< It may be a stand-in; see `is_folded`.
-  bool stays_whole = false;  ///< Whether something has needed the elements of a stand-in.
+  Tensor value;  ///< Guarded by the eager context. It may be a stand-in; see `is_folded`.
+  std::atomic<bool> stays_whole =
+      false;  ///< Whether something has needed the elements of a stand-in.
 
  private:
   std::atomic<bool> is_described_ = false;

@@ -238,8 +238,11 @@ class CompiledFunction final : public AbstractFunction {
       if (kind != Op::read_variable) continue;
       const PackedWeight* weight = version.replacer(i);
       if (is_folded(held[i]) ? weight == nullptr || !weight->find(held[i])
-                             : weight != nullptr && is_worth_folding(held[i])) {
-        refold(variables[index]->state(), held[i], weight);
+                             : weight != nullptr && !variables[index]->state().stays_whole &&
+                                   is_worth_folding(held[i])) {
+        VariableState& state = variables[index]->state();
+        eager_.with_room(
+            [&] { is_folded(held[i]) ? unfold(state, held[i]) : fold(state, held[i], *weight); });
       }
     }
   }
@@ -252,15 +255,19 @@ class CompiledFunction final : public AbstractFunction {
            (state.base == nullptr || state.base->references == 1) && !is_exposed(value);
   }
 
-  /// Another thread may have assigned the variable since `value` was read.
-  [[gnu::noinline]] void refold(VariableState& state, Tensor& value, const PackedWeight* weight) {
+  // Another thread may have assigned the variable since `value` was read.
+
+  [[gnu::cold]] void fold(VariableState& state, Tensor& value, const PackedWeight& weight) {
+    const Tensor stand_in = weight.stand_in_for(value);
     const std::scoped_lock lock(eager_.variables_mutex());
-    const bool is_current = &state.value.state() == &value.state();
-    if (is_folded(value)) {
-      value = is_current ? eager_.whole_value(state) : unfolded(value, eager_.engine().runner);
-    } else if (is_current && !state.stays_whole) {
-      state.value = value = weight->stand_in_for(value);
-    }
+    if (&state.value.state() == &value.state() && !state.stays_whole)
+      state.value = value = stand_in;
+  }
+
+  [[gnu::cold]] void unfold(VariableState& state, Tensor& value) {
+    const std::scoped_lock lock(eager_.variables_mutex());
+    value = &state.value.state() == &value.state() ? eager_.whole_value(state)
+                                                   : unfolded(value, eager_.engine().runner);
   }
 
   [[gnu::noinline]] static Tensor carried_value(const Progress& progress, std::size_t node,

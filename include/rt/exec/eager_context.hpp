@@ -43,9 +43,13 @@ class EagerContext final : public AbstractContext {
 
   Tensor read(const Variable& variable) override {
     check_usable(variable.state(), runtime(), 0);
-    const std::scoped_lock lock(variables_mutex_);
-    if (!variable.state().is_initialized()) refuse_uninitialized();
-    return engine_.tensors.alias(whole_value(variable.state()));
+    Tensor value;
+    with_room([&] {
+      const std::scoped_lock lock(variables_mutex_);
+      if (!variable.state().is_initialized()) refuse_uninitialized();
+      value = engine_.tensors.alias(whole_value(variable.state()));
+    });
+    return value;
   }
 
   void assign(const Variable& variable, const Tensor& value) override {

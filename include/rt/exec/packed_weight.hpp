@@ -77,7 +77,12 @@ class PackedWeight {
     const Executable& packer = *packer_.get(
         true, 0, [&] { return Box(new Executable(packing_.graph, {&strides_, 1}, engine_)); });
     const auto form = shared(new PackedForm{recipe_, {}, packing_.undo});
-    packer.run(std::array{&source}, {&form->panels, 1});
+    try {
+      packer.run(std::array{&source}, {&form->panels, 1});
+    } catch (const Error& error) {
+      if (error.code() != Code::resource_exhausted) throw;
+      fail(error.code(), error.what(), "; or turn off JitOptions::packs_weights");
+    }
     if (!is_exposed(source)) engine_.tensors.notebook().add_packed_form(source.state(), form);
     return form;
   }

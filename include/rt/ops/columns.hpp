@@ -7,11 +7,18 @@
 /// Between an image and a matrix with a row or a column for each of its windows.
 namespace rt::detail {
 
-/// [groups, batch × windows, window × channels of a group], of an image that has its padding. On
-/// the CPU, a product reads these rows where they lie in the image.
+/// Merging a window's axes may copy. It happens early only to leave two axes for `vmap`.
+constexpr int highest_window_rank = max_rank - 2;
+
+/// Whether a product reads the rows of `to_rows` where they lie in the image.
+inline bool reads_rows_in_place(const Tensor& image, const Sweep& sweep) {
+  const int rank = image.rank() + sweep.axes() + (sweep.groups > 1 ? 1 : 0);
+  return rank <= highest_window_rank && is_floating(image.dtype()) && !image.is_literal() &&
+         image.device().type() == "CPU";
+}
+
+/// [groups, batch × windows, window × channels of a group], of an image that has its padding.
 inline Tensor to_rows(const Tensor& image, const Sweep& sweep) {
-  // Merging the window's axes may copy. It happens early only to leave two axes for `vmap`.
-  constexpr int highest_rank = max_rank - 2;
   Tensor taps = move_axis(image, 1, image.rank() - 1);
   if (sweep.groups > 1) {
     Shape split = taps.shape().with(-1, sweep.groups);
@@ -21,7 +28,7 @@ inline Tensor to_rows(const Tensor& image, const Sweep& sweep) {
   const int inner = taps.rank() - 1;
   const auto width = [&] { return taps.shape().range(inner, taps.rank()).product(); };
   for (int axis = image.rank(); axis-- > first_spatial_axis;) {
-    if (taps.rank() >= highest_rank) {
+    if (taps.rank() >= highest_window_rank) {
       taps = reshape(taps, taps.shape().range(0, inner + 1).with(inner, width()));
     }
     const Slide& slide = sweep.along(axis);
@@ -34,14 +41,12 @@ inline Tensor to_rows(const Tensor& image, const Sweep& sweep) {
 
 /// [channels × window, batch × windows], of an image that has its padding.
 inline Tensor to_columns(const Tensor& image, const Sweep& sweep) {
-  // Merging the window's axes copies. It happens early only to leave two axes for `vmap`.
-  constexpr int highest_rank = max_rank - 2;
   Tensor taps = move_axis(image, 0, 1);
   const auto batch_axis = [&] { return taps.rank() - sweep.axes() - 1; };
   const auto height = [&] { return taps.shape().range(0, batch_axis()).product(); };
   int axis = -sweep.axes();
   for (const Slide& slide : sweep.slides) {
-    if (taps.rank() == highest_rank) {
+    if (taps.rank() == highest_window_rank) {
       taps = reshape(taps, taps.shape().range(batch_axis() - 1, taps.rank()).with(0, height()));
     }
     taps = move_axis(sliding_window(taps, axis++, slide.size, slide.stride, slide.dilation),

@@ -51,14 +51,13 @@ inline Tensor added_up(const TensorList& terms, int /*axis*/ = 0) {
 }
 
 /// Calls `work(rows, part)` with the rows of `to_rows`, where `part` cuts the same windows out of a
-/// tensor that has the shape of a result. A device that has to copy the rows takes them in pieces:
+/// tensor that has the shape of a result. Rows that have to be copied come in pieces:
 /// ranges of the batch and, if those are too large, bands of each image.
 template <class Work>
 Tensor over_rows(const Tensor& x, const Sweep& sweep, const Work& work,
                  Tensor (*join)(const TensorList&, int axis)) {
   const Shape counts = sweep.counts(x.shape());
-  const bool is_on_cpu = !x.is_literal() && x.device().type() == "CPU";
-  const std::int64_t pieces = is_on_cpu ? 1 : pieces_for(x.spec(), sweep);
+  const std::int64_t pieces = reads_rows_in_place(x, sweep) ? 1 : pieces_for(x.spec(), sweep);
   const std::int64_t bands = pieces / x.size(0);
   int axis = first_spatial_axis;
   while (counts[axis] < bands && axis + 1 < x.rank()) ++axis;
