@@ -85,9 +85,8 @@ inline Value log_float32(Value x) {
 }
 
 /// A rational function, which passes 1 between 9 and 11.
-inline Value tanh_float32(Value input) {
-  const Value x = minimum(maximum(input, -11), 11);
-  const Value square = x * x;
+inline Value tanh_float32(Value x) {
+  const Value square = minimum(x * x, 11 * 11);
   const Value numerator = x * polynomial(square, std::array{1.0, 0.133826807, 0.00349744991,
                                                             2.06356926e-05, 1.33841098e-08});
   const Value denominator = polynomial(

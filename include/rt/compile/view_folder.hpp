@@ -27,6 +27,7 @@ class ViewFolder {
                         const PlanOptions& options) {
     ViewFolder pass(graph, options);
     pass.views_.reserve(graph.nodes.size());
+    pass.tasks_.reserve(graph.nodes.size());
     for (const NodeId output : graph.outputs) pass.is_output_[output] = true;
     for (const Node& node : graph.nodes) {
       pass.views_.push_back(node.control ? pass.add_control(node) : pass.fold(node));

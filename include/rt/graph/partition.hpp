@@ -33,6 +33,7 @@ class Partitioner {
   [[gnu::cold]] static List<Part> run(const Graph& graph) {
     Partitioner pass(graph);
     pass.assign_parts();
+    if (pass.parts_.size() == 1) pass.parts_[0].graph.nodes.reserve(graph.nodes.size());
     for (NodeId id = 0; id < graph.nodes.size(); ++id) {
       // A lone cluster takes the parameters in their own order, so that it can be called directly.
       const bool is_lone_cluster = pass.parts_.size() == 1 && pass.parts_[0].op == Op::identity;

@@ -64,7 +64,13 @@ struct Tiling {
       }
     }
 
-    std::int64_t widest = is_serial_down ? 2048 : block_elements;
+    // Spaced columns share their cache lines with the next rows, which should still find them
+    // there.
+    const bool is_spaced = std::ranges::any_of(launch.accesses, [&](const Access& access) {
+      return std::abs(access.stride(tiling.column_axis)) > 1;
+    });
+    std::int64_t widest = block_elements;
+    if (is_serial_down) widest = is_spaced ? 512 : 4096;
     const bool is_square =
         launch.serial == 0 && std::ranges::any_of(launch.accesses, [&](const Access& access) {
           return tiling.is_transposed(access, sizes);

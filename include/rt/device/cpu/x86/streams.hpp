@@ -76,7 +76,7 @@ class Streams {
     } else if (stride == Stride::two && size_of(stored) == 4 && out.isYMM()) {
       load_even(out, source, lanes.is_tail);
     } else if (is_scattered(stride) && size_of(stored) >= 4) {
-      move_lanes(step, lanes, out);
+      lanes.is_tail ? move_lanes(step, lanes, out) : blend_lanes(step, out);
     } else {
       if (is_scattered(stride) || lanes.is_tail) source = copy_lanes(step, lanes, source, true);
       extend(stored, out, a_.ptr[source]);
@@ -176,6 +176,22 @@ class Streams {
     }
     a_.vshufps(out, out, second, 0b11011000);
     a_.vpermpd(Xbyak::Ymm(out.getIdx()), out, 0b11011000);
+  }
+
+  /// Loads a whole vector of scattered elements, from rax on. Broadcasts do not wait for each
+  /// other, as insertions do.
+  [[gnu::noinline]] void blend_lanes(const Instruction& step, const Xmm& out) {
+    const DType stored = streams_[step.parameter].dtype;
+    const int words = size_of(stored) / 4;
+    const Xmm next = registers_.fresh(step.dtype);
+    a_.mov(a_.rdx, column_step(step));
+    for (int lane = 0; lane < registers_.lanes(); ++lane) {
+      if (lane > 0 && lane % 2 == 0) a_.lea(a_.rax, a_.ptr[a_.rax + a_.rdx * 2]);
+      spread(stored, lane == 0 ? out : next,
+             lane % 2 == 0 ? a_.ptr[a_.rax] : a_.ptr[a_.rax + a_.rdx]);
+      if (lane > 0)
+        a_.vblendps(out, out, next, static_cast<std::uint8_t>((2 * words - 1) << lane * words));
+    }
   }
 
   /// Loads or stores elements of 4 or 8 bytes one by one, from rax on.
