@@ -83,7 +83,8 @@ TEST_F(Products, AreExactForAnyShapeLayoutAndEpilogue) {
 
 TEST_F(Products, ARectifierInTheTileKeepsSpecialValues) {
   on_each_target([](AbstractContext& context) {
-    const Tensor x = context.tensor<double>({inf, -inf, inf - inf, -1e-200, 7, 1}, {6, 1});
+    const Tensor x = context.tensor<double>(
+        {inf, -inf, std::numeric_limits<double>::quiet_NaN(), -1e-200, 7, 1}, {6, 1});
     const Tensor w = context.tensor<double>({1, 1e-200, -1}, {1, 3});
     const Tensor bias = context.full({3}, -0.0, float64);
     const Unary layer = [&](In rows) { return clip(matmul(rows, w) + bias, 0, 6); };
@@ -195,7 +196,8 @@ Tensor before_a_wall(AbstractContext& ctx, const Shape& shape) {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   auto* const start = static_cast<float*>(
       mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  float* const wall = start + page / sizeof(float);
+  const std::size_t floats = page / sizeof(float);
+  float* const wall = &start[floats];
   mprotect(wall, page, PROT_NONE);
   for (std::int64_t i = 1; i <= shape.product(); ++i) wall[-i] = static_cast<float>(i % 5);
   return borrow(ctx, wall - shape.product(), shape, {.deleter = [=] { munmap(start, 2 * page); }});

@@ -46,21 +46,25 @@ inline List<std::optional<Address>> fixed_homes(std::span<const Task> tasks, con
   return homes;
 }
 
-/// Gives each intermediate value a place in the scratch block from its first step to its last.
-inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
-  List<std::optional<Address>> homes = fixed_homes(tasks, plan);
-  List<std::size_t> uses(tasks.size());
-  List<bool> is_repeated(tasks.size());
+/// What an invariant step leaves for the others has uses to spare, and so is never given back.
+inline List<std::size_t> count_uses(std::size_t tasks, const Plan& plan) {
+  List<std::size_t> uses(tasks);
+  List<bool> is_repeated(tasks);
   for (std::size_t i = plan.steps.size(); i-- > 0;) {
     for (const Address& address : plan.steps[i].addresses) {
       if (address.buffer == Address::no_task) continue;
       ++uses[address.buffer];
       is_repeated[address.buffer] |= i >= plan.invariant_steps;
-      // What an invariant step leaves for the others is never given back.
       if (i < plan.invariant_steps && is_repeated[address.buffer]) ++uses[address.buffer];
     }
   }
+  return uses;
+}
 
+/// Gives each intermediate value a place in the scratch block from its first step to its last.
+inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
+  List<std::optional<Address>> homes = fixed_homes(tasks, plan);
+  List<std::size_t> uses = count_uses(tasks.size(), plan);
   ArenaPlanner arena;
   for (Step& step : plan.steps) {
     for (const Address& address : step.addresses) {

@@ -112,7 +112,7 @@ class ViewFolder {
       best = order;
       most = layout.shape.product();
     }
-    return std::is_sorted(best.begin(), best.end()) ? Axes{} : best;
+    return std::ranges::is_sorted(best) ? Axes{} : best;
   }
 
   /// The axes of a reduction need no change, since the shapes say which they are.

@@ -81,7 +81,7 @@ class FunctionVersion {
       const SoloGuard solo(rehearsal);
       // The call that gave them has returned, so exposed memory may be gone.
       const auto is_gone = [](const Tensor* each) { return is_exposed(*each) || is_folded(*each); };
-      if (std::none_of(arguments.begin(), arguments.end(), is_gone)) code.run(arguments, outputs);
+      if (std::ranges::none_of(arguments, is_gone)) code.run(arguments, outputs);
     } catch (...) {  // NOLINT(*-empty-catch): only the code is wanted, and not its result
     }
     compile();

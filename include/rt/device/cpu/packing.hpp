@@ -83,7 +83,8 @@ void pack_rows(const std::byte* a, const Matmul::Operand& strides, std::int64_t 
     for (std::int64_t i = 0; i < run; ++i, offset += step) *offsets++ = offset;
     count -= run;
     index[last] = 0;
-    for (int axis = last; axis-- > 0 && ++index[axis] == layout.shape[axis];) index[axis] = 0;
+    for (int axis = last - 1; axis >= 0 && ++index[axis] == layout.shape[axis]; --axis)
+      index[axis] = 0;
   }
 }
 

@@ -37,7 +37,7 @@ class StripWriter : private Assembler {
     mov(rax, field(offsetof(Strip, panels)));
     mov(panels_left(), rax);
     for (int panels = 4; panels > 0; panels /= 2) {
-      if (panels * tile_.rows * tile_.chains <= strip_rows) write_panels(panels);
+      if (std::int64_t{panels} * tile_.rows * tile_.chains <= strip_rows) write_panels(panels);
     }
     if (tile_.edge > 0) write_edge();
     for (std::size_t i = saved.size(); i-- > 0;) pop(saved.at(i));
