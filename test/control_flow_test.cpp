@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <rt/control_flow.hpp>
+#include <rt/transforms.hpp>
 
 #include "support/checks.hpp"
 #include "support/each_way.hpp"
@@ -28,6 +29,74 @@ TEST_F(ControlFlow, CondRunsOneBranchAndHasItsGradient) {
     EXPECT_TRUE(gives(f, vector_of(on, {-1, -4}), {2}));
     EXPECT_TRUE(gives(grad(f), vector_of(on, {1, 20}), {2, 40}));
     EXPECT_TRUE(gives(grad(f), vector_of(on, {-1, -4}), {0.5, -0.25}));
+  });
+}
+
+/// Each has an infinite slope at 0, on a path that its result does not take there. At 0 it equals
+/// 3x.
+std::vector<Unary> with_an_unused_infinite_slope() {
+  const auto if_positive = [](const Tensor& x, const Tensor& chosen, const Tensor& otherwise) {
+    return cond(x > 0, [&] { return chosen * x; }, [&] { return otherwise; });
+  };
+  const auto step = [=](const Tensor& x) {
+    return if_positive(x, x, zeros_like(stop_gradient(x)));
+  };
+  const auto rows = [](const Tensor& x) { return broadcast_to(x, {10}); };
+  return {
+      [=](const Tensor& x) { return if_positive(x, exp(sqrt(x)), 3 * x); },
+      [=](const Tensor& x) { return sqrt(step(x)) + 3 * x; },
+      [=](const Tensor& x) { return if_positive(x, sum(slice(rows(sqrt(x)), 0, 1, 3)), 3 * x); },
+      [=](const Tensor& x) {
+        const Tensor root = sqrt(x);
+        return cond(x > -1, [&] { return if_positive(x, root, 3 * x); }, [&] { return root; });
+      },
+      [=](const Tensor& x) {
+        const Tensor root = sqrt(x);
+        return scan([&](const Tensor& y) { return if_positive(x, root, y + x); }, x, 2);
+      },
+      [=](const Tensor& x) {
+        const auto turn = [&](const Tensor& y, const Tensor& row) {
+          return Pair(if_positive(x, row, y), y);
+        };
+        return scan(turn, 3 * x, sqrt(rows(x))).first;
+      },
+      // Only the first turns' values of the second carry count.
+      [](const Tensor& x) {
+        const auto turn = [](const Pair& s) { return Pair(s.first + s.second, sqrt(s.second)); };
+        return scan(turn, Pair(2 * x, x), 1).first;
+      },
+      // The first turn's carry has no tangent.
+      [](const Tensor& x) {
+        const Tensor zero = zeros_like(stop_gradient(x));
+        return scan([&](const Tensor& y) { return sqrt(y) + 3 * x; }, zero, 1);
+      },
+      [](const Tensor& x) {
+        const Tensor root = sqrt(x);
+        return while_loop([](const Tensor& y) { return y > 1; },
+                          [&](const Tensor& y) { return y / root; }, 3 * x, 4);
+      }};
+}
+
+TEST_F(ControlFlow, AnInfiniteSlopeOnAPathNotTakenIsLeftOut) {
+  const auto slope = [](const Unary& f) -> Unary {
+    return [f](const Tensor& x) { return jvp(f, x, ones_like(x)).second; };
+  };
+  on_each_target([&](AbstractContext& on) {
+    const Tensor zero = on.zeros({});
+    const Tensor four = on.scalar(4.0F);
+    for (int index = 0; const Unary& f : with_an_unused_infinite_slope()) {
+      SCOPED_TRACE(index++);
+      const Unary squared = [&](const Tensor& x) { return square(f(x)); };
+      for (const Unary& first : {Unary(grad(f)), slope(f)}) {
+        EXPECT_TRUE(gives(first, zero, {3}));
+        EXPECT_TRUE(agrees(first, four, grad(f)(four)));
+      }
+      for (const Unary& first : {Unary(grad(squared)), slope(squared)}) {
+        EXPECT_TRUE(gives(grad(first), zero, {18}));
+        EXPECT_TRUE(gives(slope(first), zero, {18}));
+        EXPECT_TRUE(agrees(grad(first), four, grad(grad(squared))(four)));
+      }
+    }
   });
 }
 

@@ -97,22 +97,23 @@ auto jvp(F f, const X& x, const detail::ValueOf<X>& tangent) {
   const detail::ValueOf<X>& tree = x;
   using Y = detail::ValueOf<decltype(f(tree))>;
   const detail::TensorList values = detail::differentiated("jvp", tree);
-  detail::TensorList slopes = detail::tensors_of(tangent);
+  const detail::TensorList given = detail::tensors_of(tangent);
   detail::check_alike("jvp", "the argument", detail::specs_of(values), "its tangent",
-                      detail::specs_of(slopes));
-  for (std::size_t i = 0; i < slopes.size(); ++i) {
+                      detail::specs_of(given));
+  detail::Derivatives slopes;
+  for (std::size_t i = 0; i < given.size(); ++i) {
     detail::require_floating("jvp", values[i].dtype());
-    slopes[i] = slopes[i].to(values[i].device());
+    slopes.push_back({given[i].to(values[i].device())});
   }
   std::optional<Y> y;
   const auto flat = [&](detail::Tensors arguments) {
     return detail::tensors_of(y.emplace(f(detail::with_tensors(tree, arguments))));
   };
-  detail::TensorList found;
+  detail::Derivatives found;
   detail::TensorList results = detail::ForwardMode::push_forward(flat, values, slopes, found);
   for (std::size_t i = 0; i < results.size(); ++i) {
     results[i] =
-        found[i].has_value() ? detail::unary(Op::identity, found[i]) : zeros_like(results[i]);
+        found[i].has_value() ? detail::unary(Op::identity, found[i].value) : zeros_like(results[i]);
   }
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `flat` has run
   return std::pair(y.value(), detail::with_tensors(y.value(), results));

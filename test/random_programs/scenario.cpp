@@ -16,10 +16,7 @@ Features features_for(Random& random, const std::vector<Transform>& transforms) 
   features.has_control_flow = random.one_in(2);
   features.bounds_loops = has(Transform::gradient);
   features.is_differentiated = has(Transform::gradient) || has(Transform::jvp);
-  // A traced body passes on a derivative of 0 where eager code has none, and 0 times infinity is
-  // NaN.
-  features.has_infinities =
-      random.one_in(2) && !(features.is_differentiated && features.has_control_flow);
+  features.has_infinities = random.one_in(2);
   features.draws = random.one_in(2);
   features.assigns = !has(Transform::vmap) && !random.one_in(4);
   features.may_fail = features.assigns && random.one_in(6);

@@ -13,21 +13,26 @@ namespace rt::detail {
 /// are joined once, so that a loop over the slices of a tensor costs no more than its size.
 class GradientSum {
  public:
-  void add(Tensor part) { total_ = total_.has_value() ? total_ + part : std::move(part); }
+  void add(Derivative part) { add_to(total_, std::move(part)); }
 
   /// `range` is [axis, start, count, 1], of a value with this shape.
-  [[gnu::noinline]] void add_slice(const Dims& range, const Shape& whole, Tensor part) {
-    if (slices_ != nullptr && slices_->pieces.back().range == range) {
-      slices_->pieces.back().gradient += part;
-      return;
+  [[gnu::noinline]] void add_slice(const Dims& range, const Shape& whole, Derivative part) {
+    const bool repeats = slices_ != nullptr && slices_->pieces.back().range == range;
+    if (slices_ != nullptr && !repeats && !continues(range)) join_slices();
+    if (slices_ == nullptr) {
+      slices_ = new Slices{whole, part.exists};
+    } else {
+      slices_->exists = either(slices_->exists, part.exists);
     }
-    if (slices_ != nullptr && !continues(range)) join_slices();
-    if (slices_ == nullptr) slices_ = new Slices{whole};
-    slices_->pieces.push_back({range, std::move(part)});
+    if (repeats) {
+      slices_->pieces.back().gradient += part.value;
+    } else {
+      slices_->pieces.push_back({range, std::move(part.value)});
+    }
   }
 
   /// Empty if nothing was added.
-  Tensor& total() {
+  Derivative& total() {
     if (slices_ != nullptr) join_slices();
     return total_;
   }
@@ -45,6 +50,7 @@ class GradientSum {
 
   struct Slices {
     Shape whole;
+    Tensor exists;
     List<Piece> pieces{};
   };
 
@@ -77,11 +83,11 @@ class GradientSum {
     fill_up_to(slices_->whole[axis]);
     const Scope scope(*like.state().runtime,
                       {.request = {&like.device(), DeviceRequest::gradient}});
-    add(parts.size() == 1 ? parts[0] : concat(parts, axis));
+    add({parts.size() == 1 ? parts[0] : concat(parts, axis), slices_->exists});
     delete std::exchange(slices_, nullptr);
   }
 
-  Tensor total_;
+  Derivative total_;
   Slices* slices_ = nullptr;
 };
 

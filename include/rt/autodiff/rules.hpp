@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include <rt/autodiff/derivative.hpp>
 #include <rt/graph/control.hpp>
 #include <rt/ops/creation.hpp>
 #include <rt/ops/elementwise.hpp>
@@ -205,9 +206,9 @@ inline void check_decomposable(const Operation& operation) {
        ": has no gradient rule and no decomposition; give it one, or use stop_gradient");
 }
 
-/// The `wanted` gradients of any op that has a rule. Its output gradients may be empty, for zeros.
+/// The `wanted` gradients of a primitive, or of a composite that has a rule. Its output gradients
+/// may be empty, for zeros.
 inline TensorList input_gradients(const Backward& op, std::span<const bool> wanted) {
-  if (op.operation.op == Op::control) return Control::of(op.operation).gradients(op, wanted);
   if (op.operation.op == Op::concat) return concat_gradients(op, wanted);
   TensorList parts(wanted.size());
   const Composite* composite = op.operation.composite;
@@ -223,6 +224,24 @@ inline TensorList input_gradients(const Backward& op, std::span<const bool> want
                    : primitive_gradient(op, i);
     if (composite != nullptr && parts[i].has_value())
       check_rule(composite->name, parts[i], op.inputs[i]);
+  }
+  return parts;
+}
+
+/// The same for control ops too, and for seeds that may not exist.
+inline Derivatives input_derivatives(const GradientRequest& op) {
+  if (op.operation.op == Op::control) return Control::of(op.operation).gradients(op);
+  Derivatives parts(op.wanted.size());
+  if (is_guard(op.operation, op.inputs)) {
+    parts[1] = through_guard(op.seeds[0], op.inputs[0]);
+  } else if (op.operation.op == Op::identity) {
+    parts[0] = op.seeds[0];
+  } else {
+    TensorList seeds;
+    for (const Derivative& seed : op.seeds) seeds.push_back(seed.value);
+    const Tensor exists = any_exists(op.seeds);
+    TensorList values = input_gradients({op.operation, op.inputs, op.outputs, seeds}, op.wanted);
+    for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = guarded(std::move(values[i]), exists);
   }
   return parts;
 }

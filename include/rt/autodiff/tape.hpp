@@ -50,8 +50,8 @@ class Tape {
 
   /// For the transforms: see `AbstractTape::gradients`.
   detail::TensorList gradients(std::span<const Tensor> targets, std::span<const Tensor> seeds,
-                               std::span<const Tensor> sources, bool fills_zeros = true) {
-    return tape_->gradients(targets, seeds, listed(sources), fills_zeros);
+                               std::span<const Tensor> sources) {
+    return tape_->gradients(targets, seeds, listed(sources));
   }
 
  private:
@@ -68,7 +68,7 @@ class Tape {
 
   detail::TensorList of_one(const Tensor& target, std::span<const Source> sources,
                             const Tensor& seed) {
-    return tape_->gradients({&target, 1}, {&seed, seed.has_value() ? 1U : 0U}, sources, true);
+    return tape_->gradients({&target, 1}, {&seed, seed.has_value() ? 1U : 0U}, sources);
   }
 
   detail::Box<detail::AbstractTape> tape_;

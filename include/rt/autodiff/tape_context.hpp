@@ -66,13 +66,33 @@ class TapeContext final : public AbstractTape {
   }
 
   TensorList gradients(std::span<const Tensor> targets, std::span<const Tensor> seeds,
-                       std::span<const Source> sources, bool fills_zeros) override {
-    TensorList firsts;
+                       std::span<const Source> sources) override {
+    Derivatives firsts;
     for (const Tensor& target : targets) {
-      const Tensor* seed = seeds.empty() ? nullptr : &seeds[firsts.size()];
-      if (seed == nullptr || seed->has_value()) check_open("gradient", target);
-      if (seed != nullptr && seed->has_value()) check_seed(*seed, target);
-      firsts.push_back(seed != nullptr ? *seed : ones_like(target));
+      if (seeds.empty()) check_open("gradient", target);
+      firsts.push_back({seeds.empty() ? ones_like(target) : seeds[firsts.size()]});
+    }
+    TensorList gradients;
+    for (const Derivative& found : derivatives(targets, firsts.data(), sources)) {
+      const auto [tensor, variable] = sources[gradients.size()];
+      if (found.has_value()) {
+        gradients.push_back(unary(Op::identity, found.value));  // Equal ones get a handle each.
+      } else if (variable != nullptr) {
+        gradients.push_back(
+            filled(runtime(), {variable->dtype(), variable->shape()}, 0, &variable->device()));
+      } else {
+        gradients.push_back(zeros_like(*tensor));
+      }
+    }
+    return gradients;
+  }
+
+  Derivatives derivatives(std::span<const Tensor> targets, const Derivative* seeds,
+                          std::span<const Source> sources) override {
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      if (!seeds[i].has_value()) continue;
+      check_open("gradient", targets[i]);
+      check_seed(seeds[i].value, targets[i]);
     }
     for (const Source& source : sources) {
       if (source.tensor != nullptr) check_open("gradient", *source.tensor);
@@ -83,19 +103,7 @@ class TapeContext final : public AbstractTape {
       // A trace must know of each variable that the function names, even one that it never reads.
       if (trace_ != 0 && id_of(source) == none) static_cast<void>(source.variable->read());
     }
-    TensorList gradients = backward(targets, firsts, sources);
-    for (std::size_t i = 0; i < sources.size(); ++i) {
-      const Variable* variable = sources[i].variable;
-      if (gradients[i].has_value()) {
-        gradients[i] = unary(Op::identity, gradients[i]);  // Equal gradients get a handle each.
-      } else if (fills_zeros && variable != nullptr) {
-        gradients[i] =
-            filled(runtime(), {variable->dtype(), variable->shape()}, 0, &variable->device());
-      } else if (fills_zeros) {
-        gradients[i] = zeros_like(*sources[i].tensor);
-      }
-    }
-    return gradients;
+    return backward(targets, seeds, sources);
   }
 
  private:
@@ -159,9 +167,8 @@ class TapeContext final : public AbstractTape {
 
   // NOLINTBEGIN(*-no-recursion): only as deep as composites nest
 
-  /// An empty result stands for zeros, and so does an empty seed.
-  TensorList backward(std::span<const Tensor> targets, std::span<const Tensor> seeds,
-                      std::span<const Source> sources) {
+  Derivatives backward(std::span<const Tensor> targets, const Derivative* seeds,
+                       std::span<const Source> sources) {
     if (!is_persistent_) {
       has_ended_ = true;
       scope_.end();
@@ -179,11 +186,11 @@ class TapeContext final : public AbstractTape {
     for (std::size_t i = history.size(); i-- > 0;)
       visit(recording_.record(history[i]), pass, device);
 
-    TensorList results;
+    Derivatives results;
     for (std::size_t i = 0; i < sources.size(); ++i) {
       const bool is_target = sources[i].tensor != nullptr && targets.size() == 1 &&
                              &sources[i].tensor->state() == &targets[0].state();
-      results.push_back(is_target && seeds[0].has_value() ? seeds[0].to(targets[0].device())
+      results.push_back(is_target && seeds[0].has_value() ? on_device(seeds[0], targets[0].device())
                                                           : pass.gradients[source_ids[i]].total());
     }
     if (!is_persistent_) recording_ = {};
@@ -209,11 +216,13 @@ class TapeContext final : public AbstractTape {
   }
 
   /// A gradient lives on the device of its value.
-  static void accumulate(GradientSum& total, const Tensor& part, const Tensor& value,
+  static void accumulate(GradientSum& total, const Derivative& part, const Tensor& value,
                          Scope& device) {
     if (!part.has_value()) return;
     work_on(value.device(), device);
-    total.add(unbroadcast(part.to(value.device()), value.shape()));
+    Derivative moved = on_device(part, value.device());
+    moved.value = unbroadcast(moved.value, value.shape());
+    total.add(std::move(moved));
   }
 
   /// Sends the gradients of an op's outputs to its inputs, working on the device where it ran.
@@ -223,17 +232,17 @@ class TapeContext final : public AbstractTape {
     const std::size_t count = record.inputs + record.outputs;
     InlineVector<Tensor, 4> values(count);
     InlineVector<Id, 4> ids(count);
-    TensorList gradients(record.outputs);
+    Derivatives gradients(record.outputs);
     for (std::size_t i = 0; i < count; ++i) {
       Slot& slot = recording_.slots(record)[i];
       values[i] = is_persistent_ ? slot.tensor : std::move(slot.tensor);
       ids[i] = pass.needs[slot.id] != Pass::unneeded ? slot.id : none;
       if (i < record.inputs) continue;
-      Tensor& gradient = pass.gradients[slot.id].total();
+      Derivative& gradient = pass.gradients[slot.id].total();
       gradients[i - record.inputs] =
           pass.needs[slot.id] == Pass::source ? gradient : std::move(gradient);
     }
-    if (std::ranges::none_of(gradients, &Tensor::has_value) ||
+    if (std::ranges::none_of(gradients, &Derivative::has_value) ||
         std::ranges::all_of(std::span(ids).first(record.inputs),
                             [](Id id) { return id == none; })) {
       return;
@@ -246,20 +255,20 @@ class TapeContext final : public AbstractTape {
     work_on(ran_on, device);
     if (op == Op::slice && record.operation.ints[3] == 1 && outputs[0].size() > 0) {
       return pass.gradients[ids[0]].add_slice(record.operation.ints, values[0].shape(),
-                                              gradients[0]);
+                                              as_whole(gradients[0]));
     }
     InlineVector<bool, 4> wanted(record.inputs);
     for (std::size_t i = 0; i < record.inputs; ++i) wanted[i] = ids[i] != none;
-    const TensorList parts = gradients_on(ran_on, record.operation, values, gradients, wanted);
+    const Derivatives parts = gradients_on(ran_on, record.operation, values, gradients, wanted);
     for (std::size_t i = 0; i < record.inputs; ++i) {
       if (wanted[i]) accumulate(pass.gradients[ids[i]], parts[i], values[i], device);
     }
   }
 
   /// `values` are the op's inputs and then its outputs.
-  TensorList gradients_on(const AbstractDevice& ran_on, const Operation& operation,
-                          std::span<Tensor> values, std::span<Tensor> gradients,
-                          std::span<const bool> wanted) {
+  Derivatives gradients_on(const AbstractDevice& ran_on, const Operation& operation,
+                           std::span<Tensor> values, std::span<Derivative> gradients,
+                           std::span<const bool> wanted) {
     const Op op = operation.op;
     const std::span outputs = values.last(gradients.size());
     TensorList inputs(wanted.size());
@@ -268,27 +277,27 @@ class TapeContext final : public AbstractTape {
     }
     for (std::size_t i = 0; op == Op::composite && i < outputs.size(); ++i) {
       outputs[i] = outputs[i].to(ran_on);
-      if (gradients[i].has_value()) gradients[i] = gradients[i].to(ran_on);
+      gradients[i] = on_device(gradients[i], ran_on);
     }
-    const Backward backward{operation, inputs, outputs, gradients};
+    const GradientRequest request{operation, inputs, outputs, gradients, wanted};
     const bool has_rule = op != Op::composite || operation.composite->gradient != nullptr;
-    return has_rule ? input_gradients(backward, wanted) : through_parts(backward, wanted);
+    return has_rule ? input_derivatives(request) : through_parts(request);
   }
 
   /// Differentiates a composite by running its decomposition again, on a tape of its own.
-  TensorList through_parts(const Backward& op, std::span<const bool> wanted) {
+  Derivatives through_parts(const GradientRequest& op) {
     check_decomposable(op.operation);
     TensorList inputs;
     for (const Tensor& input : op.inputs) inputs.push_back(unary(Op::identity, input));
     TapeContext tape(runtime(), false);
     List<Source> sources;
     for (const Tensor& input : inputs) {
-      if (wanted[sources.size()]) tape.recording_.watch(input);
+      if (op.wanted[sources.size()]) tape.recording_.watch(input);
       sources.push_back(input);
     }
     TensorList outputs(op.outputs.size());
     op.operation.composite->decompose(op.operation, borrowed(inputs), outputs);
-    return tape.backward(outputs, op.output_gradients, sources);
+    return tape.backward(outputs, op.seeds.data(), sources);
   }
 
   // NOLINTEND(*-no-recursion)

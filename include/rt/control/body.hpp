@@ -184,20 +184,19 @@ class BodyControl : public Control {
   using Control::Control;
 };
 
-/// The gradient of `function(values)` for each value, given those of its outputs. It is empty if it
-/// is zero or not `wanted`.
-inline TensorList pull_back(const BodyFunction& function, Tensors values,
-                            std::span<const bool> wanted, Tensors seeds) {
-  Tape tape(values[0].context());
+/// The gradient of `function(values)` for each `wanted` value, given those of its outputs.
+inline Derivatives pull_back(const BodyFunction& function, Tensors values,
+                             std::span<const bool> wanted, std::span<const Derivative> seeds) {
+  const Box<AbstractTape> tape(runtime_of(values[0]).make_tape(false));
   TensorList arguments = list_of(values);
-  TensorList sources;
+  List<Source> sources;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (!wanted[i]) continue;
     sources.push_back(arguments[i] = unary(Op::identity, arguments[i]));
-    tape.watch(sources.back());
+    tape->watch(arguments[i]);
   }
-  const TensorList found = tape.gradients(function(arguments), seeds, sources, false);
-  TensorList gradients(values.size());
+  const Derivatives found = tape->derivatives(function(arguments), seeds.data(), sources);
+  Derivatives gradients(values.size());
   for (std::size_t i = 0, next = 0; i < gradients.size(); ++i) {
     if (wanted[i]) gradients[i] = found[next++];
   }

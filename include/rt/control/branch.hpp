@@ -9,7 +9,7 @@
 
 #include <rt/control/body.hpp>
 #include <rt/control/body_call.hpp>
-#include <rt/control/subset.hpp>
+#include <rt/control/derivative_slots.hpp>
 
 namespace rt::detail {
 
@@ -61,32 +61,27 @@ class Branch final : public BodyControl {
     return apply(inputs[0], bodies.size() > 1 ? inputs[1] : Tensor(), changed, device);
   }
 
-  /// The same for bodies that may leave any of their `count` results empty, for zeros.
+  /// The same for bodies that give derivatives, with these specs.
   template <class Change>
-  [[nodiscard]] TensorList apply_sparse(Tensors inputs, const AbstractDevice& device,
-                                        std::size_t count, const Change& change) const {
-    if (!is_tracing(inputs[0])) return apply_changed(inputs, device, change);
-    Subset present(count);
-    List<Spec> specs(count);
+  [[nodiscard]] Derivatives apply_for_derivatives(Tensors inputs, const AbstractDevice& device,
+                                                  const List<Spec>& specs,
+                                                  const Change& change) const {
+    const std::size_t count = specs.size();
+    DerivativeSlots slots(runtime_, specs, device);
+    Derivatives found;
     const auto packed_body = [&](std::size_t body) {
-      const TensorList values = change(body);
-      for (std::size_t i = 0; i < count; ++i)
-        specs[i] = values[i].has_value() ? values[i].spec() : specs[i];
-      present.require(values);
+      found = change(body);
       TensorList packed;
-      for (std::size_t i = 0; i < count; ++i) {
-        if (present.has(i))
-          packed.push_back(values[i].has_value() ? values[i]
-                                                 : filled(runtime_, specs[i], 0, &device));
-      }
+      if (!is_tracing(inputs[0])) return packed;
+      slots.require(found);
+      slots.pack(packed, found, 0, count);
       return packed;
     };
     const TensorList all =
         Subset::settle([&] { return apply_changed(inputs, device, packed_body); });
     Tensors packed = all;
-    TensorList values(count);
-    present.unpack(packed, values, 0, count);
-    return values;
+    if (is_tracing(inputs[0])) slots.unpack(packed, found, 0, count);
+    return found;
   }
 
   [[nodiscard]] std::size_t own_inputs() const override { return bodies.size(); }
@@ -106,12 +101,12 @@ class Branch final : public BodyControl {
     for (std::size_t i = 0; i < values.size(); ++i) results_out[i] = unary(Op::identity, values[i]);
   }
 
-  [[nodiscard]] TensorList gradients(const Backward& op,
-                                     std::span<const bool> wanted) const override {
-    return apply_sparse(op.inputs, *op.operation.device, wanted.size(), [&](std::size_t body) {
-      return pull_back([&](Tensors inputs) { return replay(body, inputs, {}); }, op.inputs, wanted,
-                       op.output_gradients);
-    });
+  [[nodiscard]] Derivatives gradients(const GradientRequest& op) const override {
+    const auto of_body = [&](std::size_t body) {
+      return pull_back([&](Tensors inputs) { return replay(body, inputs, {}); }, op.inputs,
+                       op.wanted, op.seeds);
+    };
+    return apply_for_derivatives(op.inputs, *op.operation.device, specs_of(op.inputs), of_body);
   }
 
   [[nodiscard]] std::shared_ptr<const Subprogram> compile(

@@ -10,7 +10,7 @@
 
 #include <rt/control/body.hpp>
 #include <rt/control/body_call.hpp>
-#include <rt/control/subset.hpp>
+#include <rt/control/derivative_slots.hpp>
 #include <rt/ops/elementwise.hpp>
 
 namespace rt::detail {
@@ -122,40 +122,38 @@ class Scan final : public BodyControl {
   }
 
   /// Another scan, the other way, which computes each turn again from the carries that it had.
-  [[nodiscard]] TensorList gradients(const Backward& op,
-                                     std::span<const bool> wanted) const override {
-    const std::size_t count = wanted.size();
+  [[nodiscard]] Derivatives gradients(const GradientRequest& op) const override {
+    const std::size_t count = op.wanted.size();
     const std::size_t first_row = 1 + carries;
     const std::size_t own = own_inputs();
     // The gradient of a carry travels back from turn to turn, and that of a capture adds up.
-    List<bool> is_source(wanted.data(), wanted.data() + count);
-    TensorList parts(count);
-    Subset present(count);
+    List<bool> is_source(op.wanted.data(), op.wanted.data() + count);
+    Derivatives parts(count);
     for (std::size_t i = 1; i < first_row; ++i) {
       is_source[i] = is_floating(op.inputs[i].dtype());
-      parts[i] = op.output_gradients[i - 1];
-      if (parts[i].has_value()) present.add(i);
+      parts[i] = op.seeds[i - 1];
     }
+    List<Spec> specs = specs_of(op.inputs);
+    for (std::size_t i = first_row; i < own; ++i) specs[i] = row_spec(specs[i]);
+    DerivativeSlots slots(runtime_, std::move(specs), *op.operation.device);
     TensorList xs = list_of(op.outputs.last(carries));
     append(xs, op.inputs.subspan(first_row, sequences));
-    for (const Tensor& part : op.output_gradients.subspan(carries)) {
-      if (part.has_value()) xs.push_back(part);
-    }
+    for (const Derivative& seed : op.seeds.subspan(carries)) append_rows(xs, seed);
 
-    const auto turn = [&](Tensors arguments) {
-      return turn_back(op, is_source, present, arguments);
-    };
+    const auto turn = [&](Tensors arguments) { return turn_back(op, is_source, slots, arguments); };
     const TensorList all = Subset::settle([&] {
+      slots.admit_first(parts, 1, first_row);
       TensorList totals;
-      present.pack(totals, parts, op.inputs, 1, first_row);
-      present.pack(totals, parts, op.inputs, own, count);
+      slots.pack(totals, parts, 1, first_row);
+      slots.pack(totals, parts, own, count);
       return apply(op.inputs[0], turn, totals, xs, {turns.length, !turns.is_reversed},
                    *op.operation.device);
     });
     Tensors packed = all;
-    present.unpack(packed, parts, 1, first_row);
-    present.unpack(packed, parts, own, count);
-    present.unpack(packed, parts, first_row, own);
+    slots.unpack(packed, parts, 1, first_row);
+    slots.unpack(packed, parts, own, count);
+    slots.unpack(packed, parts, first_row, own);
+    slots.drop_settled_flags(parts);
     return parts;
   }
 
@@ -193,30 +191,27 @@ class Scan final : public BodyControl {
  private:
   /// The arguments are the gradients so far, the turn's carries and rows, and those gradients of
   /// its results that are given.
-  [[nodiscard]] TensorList turn_back(const Backward& op, std::span<const bool> is_source,
-                                     Subset& present, Tensors arguments) const {
+  [[nodiscard]] TensorList turn_back(const GradientRequest& op, std::span<const bool> is_source,
+                                     DerivativeSlots& slots, Tensors arguments) const {
     const std::size_t count = is_source.size();
     const std::size_t own = own_inputs();
-    TensorList totals(count);
-    present.unpack(arguments, totals, 1, 1 + carries);
-    present.unpack(arguments, totals, own, count);
+    Derivatives totals(count);
+    slots.unpack(arguments, totals, 1, 1 + carries);
+    slots.unpack(arguments, totals, own, count);
     TensorList values = list_of(op.inputs);
-    for (std::size_t i = 1; i < own; ++i) values[i] = arguments[i - 1];
-    TensorList seeds = list_of(std::span(totals).subspan(1, carries));
-    for (std::size_t row = own - 1; const Tensor& given : op.output_gradients.subspan(carries)) {
-      seeds.push_back(given.has_value() ? arguments[row++] : Tensor());
-    }
-    TensorList found =
+    for (std::size_t i = 1; i < own; ++i) values[i] = take_front(arguments, 1)[0];
+    Derivatives seeds(totals.begin() + 1, totals.begin() + 1 + carries);
+    for (const Derivative& seed : op.seeds.subspan(carries))
+      seeds.push_back(take_row(arguments, seed));
+    Derivatives found =
         pull_back([&](Tensors inputs) { return replay(0, inputs, inputs.subspan(1, own - 1)); },
                   values, is_source, seeds);
-    present.require(found);
-    for (std::size_t i = own; i < count; ++i) {
-      if (present.has(i)) found[i] = found[i].has_value() ? totals[i] + found[i] : totals[i];
-    }
+    slots.require(found);
+    for (std::size_t i = own; i < count; ++i) add_to(totals[i], as_whole(found[i]));
     TensorList next;
-    present.pack(next, found, values, 1, 1 + carries);
-    present.pack(next, found, values, own, count);
-    present.pack(next, found, values, 1 + carries, own);
+    slots.pack(next, found, 1, 1 + carries);
+    slots.pack(next, totals, own, count);
+    slots.pack(next, found, 1 + carries, own);
     return next;
   }
 

@@ -73,16 +73,14 @@ class WhileLoop final : public BodyControl {
     for (std::size_t i = 0; i < values.size(); ++i) results_out[i] = values[i];
   }
 
-  [[nodiscard]] TensorList gradients(const Backward& op,
-                                     std::span<const bool> wanted) const override {
+  [[nodiscard]] Derivatives gradients(const GradientRequest& op) const override {
     if (bound == unbounded) {
       fail(Code::invalid_argument,
            "while_loop: under jit its gradient needs a bound on the turns; give it max_iterations, "
-           "or "
-           "use jvp");
+           "or use jvp");
     }
     const auto scanned = [&](Tensors inputs) { return as_scan(inputs, *op.operation.device); };
-    return pull_back(scanned, op.inputs, wanted, op.output_gradients);
+    return pull_back(scanned, op.inputs, op.wanted, op.seeds);
   }
 
   [[nodiscard]] std::shared_ptr<const Subprogram> compile(

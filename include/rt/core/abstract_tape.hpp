@@ -21,15 +21,31 @@ struct Source {
 
 namespace detail {
 
+/// A gradient or a tangent, or none. In a traced branch or loop that may depend on the data; see
+/// autodiff/derivative.hpp.
+struct Derivative {
+  [[nodiscard]] bool has_value() const { return value.has_value(); }
+  [[nodiscard]] bool is_certain() const { return value.has_value() && !exists.has_value(); }
+
+  Tensor value{};
+  /// If given, a `bool` on the value's device; where it is false, the value is zeros that stand for
+  /// none. What a scan has stacked has one for each row.
+  Tensor exists{};
+};
+
+using Derivatives = InlineVector<Derivative, 4>;
+
 /// What `Tape` calls; autodiff/tape_context.hpp implements it.
 class AbstractTape : public AbstractContext {
  public:
   virtual void watch(const Tensor&) = 0;
   virtual void stop() = 0;
-  /// With no seeds at all, each is ones; an empty one is zeros. Unless it `fills_zeros`, a gradient
-  /// that is zero is left empty.
+  /// With no seeds at all, each is ones; an empty one is zeros. So is a gradient that there is not.
   virtual TensorList gradients(std::span<const Tensor> targets, std::span<const Tensor> seeds,
-                               std::span<const Source>, bool fills_zeros) = 0;
+                               std::span<const Source>) = 0;
+  /// The same for the transforms, with a seed for each target, and no zeros in place of none.
+  virtual Derivatives derivatives(std::span<const Tensor> targets, const Derivative* seeds,
+                                  std::span<const Source>) = 0;
 
  protected:
   using AbstractContext::AbstractContext;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include <rt/core/abstract_function.hpp>
+#include <rt/core/abstract_tape.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/primitive.hpp>
 
@@ -94,6 +95,15 @@ class CompiledBody : public Subprogram {
   List<std::size_t> assigned;
 };
 
+/// Asks an op for the gradients of its `wanted` inputs, given those of its outputs.
+struct GradientRequest {
+  const Operation& operation;
+  std::span<const Tensor> inputs;
+  std::span<const Tensor> outputs;
+  std::span<const Derivative> seeds;
+  std::span<const bool> wanted;
+};
+
 /// The descriptor of an `Op::control`. It is immutable. Unless it is a `custom_gradient`, its first
 /// input is a random key, and all of its other inputs and its outputs are on the op's device.
 class Control : public Composite, public std::enable_shared_from_this<Control> {
@@ -118,9 +128,8 @@ class Control : public Composite, public std::enable_shared_from_this<Control> {
                      std::span<const bool> needed) const = 0;
   /// Computes the outputs with eager ops.
   virtual void interpret(Inputs, std::span<Tensor> outputs, std::span<const bool> needed) const = 0;
-  /// One for each input. An empty tensor, here and among the op's output gradients, is zero.
-  [[nodiscard]] virtual TensorList gradients(const Backward&,
-                                             std::span<const bool> wanted) const = 0;
+  /// One for each input.
+  [[nodiscard]] virtual Derivatives gradients(const GradientRequest&) const = 0;
   /// The code takes a buffer for each input and output, and touches no output that is not needed.
   [[nodiscard]] virtual std::shared_ptr<const Subprogram> compile(
       const Site&, std::span<const bool> needed) const = 0;

@@ -76,6 +76,5 @@ inline Batch with_stand_ins(Batch batch, const Tensor& mask) {
 }
 
 /// Of a mask that is not empty.
-inline Tensor holds_anywhere(const Tensor& mask) { return max(astype(mask, int32)) > 0; }
 
 }  // namespace rt::detail

@@ -47,23 +47,25 @@ class CustomGradient final : public Control {
     for (std::size_t i = 0; i < marked.size(); ++i) marked[i] = unary(Op::identity, *inputs[i]);
   }
 
-  [[nodiscard]] TensorList gradients(const Backward& op,
-                                     std::span<const bool> wanted) const override {
-    TensorList parts = list_of(op.output_gradients);
-    TensorList seeds = parts;
-    for (std::size_t i = 0; i < seeds.size(); ++i) {
-      if (!seeds[i].has_value()) seeds[i] = zeros_like(op.outputs[i]);
+  [[nodiscard]] Derivatives gradients(const GradientRequest& op) const override {
+    Derivatives parts(op.inputs.size());
+    std::ranges::copy(op.seeds, parts.begin());
+    if (std::ranges::count(op.wanted.subspan(outputs), true) == 0) return parts;
+    TensorList seeds;
+    for (const Derivative& seed : op.seeds) {
+      seeds.push_back(seed.has_value() ? seed.value : zeros_like(op.outputs[seeds.size()]));
     }
     const Tensors arguments = op.inputs.subspan(outputs);
-    const bool uses_rule = std::ranges::count(wanted.subspan(outputs), true) > 0;
-    append(parts,
-           uses_rule ? run_rule(arguments, op.outputs, seeds) : TensorList(arguments.size()));
-    if (parts.size() != wanted.size()) {
-      fail(Code::invalid_argument, name, ": the rule gave ", parts.size() - outputs,
-           " gradients for ", arguments.size(), " tensors");
+    const TensorList found = run_rule(arguments, op.outputs, seeds);
+    if (found.size() != arguments.size()) {
+      fail(Code::invalid_argument, name, ": the rule gave ", found.size(), " gradients for ",
+           arguments.size(), " tensors");
     }
-    for (std::size_t i = outputs; i < parts.size(); ++i) {
-      if (wanted[i] && parts[i].has_value()) check_rule(name, parts[i], op.inputs[i]);
+    const Tensor exists = any_exists(op.seeds);
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      if (!op.wanted[outputs + i] || !found[i].has_value()) continue;
+      check_rule(name, found[i], arguments[i]);
+      parts[outputs + i] = guarded(found[i], exists);
     }
     return parts;
   }

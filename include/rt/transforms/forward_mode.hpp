@@ -17,10 +17,12 @@ namespace rt::detail {
 /// only while its value is held, so a long computation takes no more memory than a short one.
 class ForwardMode final : public AbstractContext {
  public:
+  using Tangents = std::span<const Derivative>;
+
   /// Gives `function(values)`, and appends the tangent of each result to `tangents_out`.
-  /// `tangents` has one for each value. An empty tangent is zero.
-  static TensorList push_forward(const BodyFunction& function, Tensors values, Tensors tangents,
-                                 TensorList& tangents_out) {
+  /// `tangents` has one for each value.
+  static TensorList push_forward(const BodyFunction& function, Tensors values, Tangents tangents,
+                                 Derivatives& tangents_out) {
     TensorList arguments = list_of(values);
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       if (tangents[i].has_value()) arguments[i] = unary(Op::identity, arguments[i]);
@@ -37,9 +39,9 @@ class ForwardMode final : public AbstractContext {
 
   void execute(const Operation& operation, Inputs given, std::span<Tensor> outputs) override {
     AbstractContext& parent = runtime().beneath(scope_.frame());
-    TensorList tangents;
+    Derivatives tangents;
     for (const Tensor* input : given) tangents.push_back(tangent_of(*input));
-    if (std::ranges::none_of(tangents, &Tensor::has_value))
+    if (std::ranges::none_of(tangents, &Derivative::has_value))
       return parent.execute(operation, given, outputs);
 
     // The tapes above this one must not see the ops of the rules.
@@ -47,7 +49,7 @@ class ForwardMode final : public AbstractContext {
     Scope beneath(runtime(),
                   {.context = &parent, .trace = is_graph ? runtime().current_trace() : 0});
     const TensorList inputs = list_of(given);
-    TensorList found;
+    Derivatives found;
     if (operation.op == Op::control &&
         Control::of(operation).kind != Control::Kind::custom_gradient) {
       found = through_bodies(operation, inputs, tangents, outputs);
@@ -59,7 +61,9 @@ class ForwardMode final : public AbstractContext {
       found = by_rule(operation, inputs, outputs, tangents);
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      if (found[i].has_value()) follow(outputs[i], moved(found[i], outputs[i].device()));
+      if (!found[i].has_value()) continue;
+      found[i].value = moved(found[i].value, outputs[i].device());
+      follow(outputs[i], on_device(found[i], outputs[i].device()));
     }
   }
 
@@ -73,7 +77,7 @@ class ForwardMode final : public AbstractContext {
  private:
   struct Pair {
     Tensor value;
-    Tensor tangent;
+    Derivative tangent;
   };
 
   // NOLINTNEXTLINE(bugprone-exception-escape): no handle here is empty
@@ -83,12 +87,12 @@ class ForwardMode final : public AbstractContext {
 
   explicit ForwardMode(Runtime& owner) : AbstractContext(owner), scope_(owner, {.context = this}) {}
 
-  [[nodiscard]] Tensor tangent_of(const Tensor& value) const {
+  [[nodiscard]] Derivative tangent_of(const Tensor& value) const {
     const std::size_t index = indices_.find(&value.state());
-    return index != IndexMap::absent ? pairs_[index].tangent : Tensor();
+    return index != IndexMap::absent ? pairs_[index].tangent : Derivative();
   }
 
-  void follow(const Tensor& value, const Tensor& tangent) {
+  void follow(const Tensor& value, const Derivative& tangent) {
     if (!tangent.has_value()) return;
     if (pairs_.size() > 2 * kept_ + 8) {
       indices_ = {};
@@ -107,24 +111,25 @@ class ForwardMode final : public AbstractContext {
     ++pair.value.state().followers;
   }
 
-  static TensorList by_rule(const Operation& operation, TensorList inputs, Tensors outputs,
-                            TensorList tangents) {
+  static Derivatives by_rule(const Operation& operation, TensorList inputs, Tensors outputs,
+                             Derivatives tangents) {
     const bool stays =
         is_view(operation.op) || operation.op == Op::transfer || operation.op == Op::control;
     for (std::size_t i = 0; !stays && i < inputs.size(); ++i) {
       inputs[i] = inputs[i].to(outputs[0].device());
-      if (tangents[i].has_value()) tangents[i] = tangents[i].to(outputs[0].device());
+      tangents[i] = on_device(tangents[i], outputs[0].device());
     }
-    if (is_nonlinear_scatter(operation))
-      return transposed_rule(operation, inputs, outputs, tangents);
     const Composite* composite = operation.composite;
-    if (composite == nullptr)
-      return tensors_of(primitive_tangent(operation, inputs, outputs[0], tangents));
-    if (operation.op == Op::control || composite->gradient != nullptr) {
+    if (is_nonlinear_scatter(operation) || operation.op == Op::control ||
+        (composite != nullptr && composite->gradient != nullptr)) {
       return transposed_rule(operation, inputs, outputs, tangents);
+    }
+    Derivatives found;
+    if (composite == nullptr) {
+      found.push_back(primitive_derivative(operation, inputs, outputs[0], tangents));
+      return found;
     }
     check_decomposable(operation);
-    TensorList found;
     const auto decomposition = [&](Tensors arguments) {
       TensorList parts(outputs.size());
       composite->decompose(operation, borrowed(arguments), parts);
@@ -135,63 +140,69 @@ class ForwardMode final : public AbstractContext {
   }
 
   /// The op is replaced by one whose bodies compute values and tangents together.
-  static TensorList through_bodies(const Operation& operation, Tensors inputs, Tensors tangents,
-                                   std::span<Tensor> outputs) {
+  static Derivatives through_bodies(const Operation& operation, Tensors inputs, Tangents tangents,
+                                    std::span<Tensor> outputs) {
     const auto& control = dynamic_cast<const BodyControl&>(Control::of(operation));
     const auto* branch = dynamic_cast<const Branch*>(&control);
-    const TensorList all = branch != nullptr
-                               ? through_branch(*branch, inputs, tangents, *operation.device)
-                               : through_loop(control, inputs, tangents, *operation.device);
-    for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = unary(Op::identity, all[i]);
-    return list_of(std::span(all).last(outputs.size()));
+    TensorList values;
+    Derivatives found = branch != nullptr
+                            ? through_branch(*branch, inputs, tangents, *operation.device, values)
+                            : through_loop(control, inputs, tangents, *operation.device, values);
+    for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = unary(Op::identity, values[i]);
+    return found;
   }
 
-  /// Gives the values, and then the tangents; and so does `through_loop`.
-  static TensorList through_branch(const Branch& branch, Tensors inputs, Tensors tangents,
-                                   const AbstractDevice& device) {
-    return branch.apply_sparse(inputs, device, 2 * branch.outputs, [&](std::size_t body) {
-      TensorList found;
-      TensorList results = push_forward(
-          [&](Tensors given) { return branch.replay(body, given, {}); }, inputs, tangents, found);
-      append(results, found);
-      return results;
-    });
+  /// Gives the tangents, and appends the values to `values_out`; and so does `through_loop`.
+  static Derivatives through_branch(const Branch& branch, Tensors inputs, Tangents tangents,
+                                    const AbstractDevice& device, TensorList& values_out) {
+    List<Spec> specs = branch.results;
+    for (const Spec& spec : branch.results) specs.push_back(spec);
+    const auto tangents_and_values = [&](std::size_t body) {
+      Derivatives found;
+      const auto replay = [&](Tensors given) { return branch.replay(body, given, {}); };
+      for (const Tensor& value : push_forward(replay, inputs, tangents, found))
+        found.push_back({value});
+      return found;
+    };
+    const Derivatives all =
+        branch.apply_for_derivatives(inputs, device, specs, tangents_and_values);
+    for (const Derivative& each : std::span(all).last(branch.outputs))
+      values_out.push_back(each.value);
+    return {all.begin(), all.begin() + branch.outputs};
   }
 
   /// The carries, the sequences and the results are each followed by those tangents that they have.
-  static TensorList through_loop(const BodyControl& loop, Tensors inputs, Tensors tangents,
-                                 const AbstractDevice& device) {
+  static Derivatives through_loop(const BodyControl& loop, Tensors inputs, Tangents tangents,
+                                  const AbstractDevice& device, TensorList& values_out) {
     const auto* scan = dynamic_cast<const Scan*>(&loop);
     const std::size_t own = loop.own_inputs() - 1;
     const std::size_t count = loop.outputs;
     const std::size_t carries = scan != nullptr ? scan->carries : own;
-    Subset present(count);
+    DerivativeSlots slots(runtime_of(inputs[0]), result_specs(*loop.bodies.back()), device);
     TensorList xs = list_of(inputs.subspan(1 + carries, own - carries));
-    for (std::size_t i = 0; i < own; ++i) {
-      if (!tangents[1 + i].has_value()) continue;
-      i < carries ? present.add(i) : xs.push_back(tangents[1 + i]);
-    }
+    for (const Derivative& each : tangents.subspan(1 + carries, own - carries))
+      append_rows(xs, each);
 
     const auto turn = [&](Tensors arguments) {
       TensorList values = list_of(inputs);
-      TensorList slopes = list_of(tangents);
+      Derivatives slopes(tangents.data(), tangents.data() + tangents.size());
       std::ranges::copy(take_front(arguments, carries), values.begin() + 1);
-      present.unpack(arguments, std::span(slopes).subspan(1), 0, carries);
+      slots.unpack(arguments, std::span(slopes).subspan(1), 0, carries);
       std::ranges::copy(take_front(arguments, own - carries), values.begin() + 1 + carries);
-      for (Tensor& slope : std::span(slopes).subspan(1 + carries, own - carries)) {
-        if (slope.has_value()) slope = take_front(arguments, 1)[0];
+      for (Derivative& slope : std::span(slopes).subspan(1 + carries, own - carries)) {
+        slope = take_row(arguments, slope);
       }
-      TensorList found;
+      Derivatives found;
       const TensorList results = push_forward(
           [&](Tensors given) {
             return loop.replay(loop.bodies.size() - 1, given, given.subspan(1, own));
           },
           values, slopes, found);
-      present.require(found);
+      slots.require(found);
       TensorList ordered = list_of(std::span(results).first(carries));
-      present.pack(ordered, found, results, 0, carries);
+      slots.pack(ordered, found, 0, carries);
       append(ordered, std::span(results).subspan(carries));
-      present.pack(ordered, found, results, carries, count);
+      slots.pack(ordered, found, carries, count);
       return ordered;
     };
     const auto condition = [&](Tensors state) {
@@ -199,20 +210,21 @@ class ForwardMode final : public AbstractContext {
     };
     const TensorList list = Subset::settle([&] {
       TensorList first = list_of(inputs.subspan(1, carries));
-      present.pack(first, tangents.subspan(1), inputs.subspan(1), 0, carries);
+      slots.admit_first(tangents.subspan(1), 0, carries);
+      slots.pack(first, tangents.subspan(1), 0, carries);
       if (scan != nullptr) return Scan::apply(inputs[0], turn, first, xs, scan->turns, device);
       return WhileLoop::apply(inputs[0], condition, turn, first,
                               dynamic_cast<const WhileLoop&>(loop).bound, device);
     });
 
     Tensors packed = list;
-    TensorList found(count);
-    TensorList all = list_of(take_front(packed, carries));
-    present.unpack(packed, found, 0, carries);
-    append(all, take_front(packed, count - carries));
-    present.unpack(packed, found, carries, count);
-    append(all, found);
-    return all;
+    Derivatives found(count);
+    append(values_out, take_front(packed, carries));
+    slots.unpack(packed, found, 0, carries);
+    append(values_out, take_front(packed, count - carries));
+    slots.unpack(packed, found, carries, count);
+    if (scan != nullptr) slots.drop_settled_flags(found);
+    return found;
   }
 
   IndexMap indices_;

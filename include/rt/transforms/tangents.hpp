@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 
@@ -64,33 +65,62 @@ inline Tensor primitive_tangent(const Operation& operation, Tensors inputs, cons
   return apply(runtime_of(output), operation, borrowed(linear));
 }
 
+/// The same for tangents that may not exist. Each of those makes a term of its own, unless the op
+/// only moves or adds its inputs.
+inline Derivative primitive_derivative(const Operation& operation, Tensors inputs,
+                                       const Tensor& output, std::span<const Derivative> tangents) {
+  if (operation.op == Op::identity) return tangents[0];
+  if (is_guard(operation, inputs)) return through_guard(tangents[1], inputs[0]);
+  const Op op = operation.op;
+  const bool has_slopes = is_elementwise(op) || is_reduction(op) || op == Op::matmul;
+  Derivative total;
+  TensorList together(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!has_slopes || !tangents[i].exists.has_value()) {
+      together[i] = tangents[i].value;
+      continue;
+    }
+    TensorList alone(inputs.size());
+    alone[i] = tangents[i].value;
+    add_to(total, guarded(primitive_tangent(operation, inputs, output, alone),
+                          as_whole(tangents[i]).exists));
+  }
+  if (std::ranges::none_of(together, &Tensor::has_value)) return total;
+  add_to(total, {primitive_tangent(operation, inputs, output, together),
+                 has_slopes ? Tensor() : any_exists(tangents)});
+  return total;
+}
+
 /// Of an op with a gradient rule of its own. That is linear in the output gradients, so its own
 /// gradient with respect to those is the forward derivative.
-inline TensorList transposed_rule(const Operation& operation, Tensors inputs, Tensors outputs,
-                                  Tensors tangents) {
-  Tape tape(outputs[0].context());
-  TensorList dummies(outputs.size());
-  TensorList sources;
+inline Derivatives transposed_rule(const Operation& operation, Tensors inputs, Tensors outputs,
+                                   std::span<const Derivative> tangents) {
+  const Box<AbstractTape> tape(runtime_of(outputs[0]).make_tape(false));
+  Derivatives dummies(outputs.size());
+  TensorList watched;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!is_floating(outputs[i].dtype())) continue;
-    sources.push_back(dummies[i] = zeros_like(outputs[i]));
-    tape.watch(dummies[i]);
+    watched.push_back(dummies[i].value = zeros_like(outputs[i]));
+    tape->watch(watched.back());
   }
   List<bool> wanted;
-  for (const Tensor& tangent : tangents) wanted.push_back(tangent.has_value());
-  const TensorList gradients = [&] {
-    const LinearityCheck check(operation.name(), sources);
-    return input_gradients({operation, inputs, outputs, dummies}, wanted);
+  for (const Derivative& tangent : tangents) wanted.push_back(tangent.has_value());
+  const Derivatives gradients = [&] {
+    const LinearityCheck check(operation.name(), watched);
+    return input_derivatives({operation, inputs, outputs, dummies, wanted});
   }();
   TensorList targets;
-  TensorList seeds;
+  Derivatives seeds;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (!wanted[i] || !gradients[i].has_value()) continue;
-    targets.push_back(gradients[i]);
-    seeds.push_back(broadcast_to(tangents[i], gradients[i].shape()));
+    targets.push_back(gradients[i].value);
+    seeds.push_back(
+        {broadcast_to(tangents[i].value, targets.back().shape()), as_whole(tangents[i]).exists});
   }
-  const TensorList found = tape.gradients(targets, seeds, sources, false);
-  TensorList results(outputs.size());
+  List<Source> sources;
+  for (const Tensor& dummy : watched) sources.push_back(dummy);
+  const Derivatives found = tape->derivatives(targets, seeds.data(), sources);
+  Derivatives results(outputs.size());
   for (std::size_t i = 0, next = 0; i < results.size(); ++i) {
     if (dummies[i].has_value()) results[i] = found[next++];
   }
