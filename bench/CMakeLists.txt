@@ -9,6 +9,9 @@ target_link_libraries(rt_bench PRIVATE rt_bench_context rt::io rt::onnx benchmar
 add_executable(rt_accuracy accuracy.cpp)
 target_link_libraries(rt_accuracy PRIVATE rt_bench_context)
 
+add_executable(rt_growth growth.cpp)
+target_link_libraries(rt_growth PRIVATE rt_bench_context)
+
 # compare.py compiles these itself, to time the compiler. The target gives it their flags, and
 # puts them in the compilation database.
 add_library(rt_footprint OBJECT EXCLUDE_FROM_ALL
