@@ -82,6 +82,7 @@ class ViewFolder {
       return views_[node.inputs[0]];
     }
     Task task{node.operation, node.spec, node.payload};
+    task.inputs.reserve(node.inputs.size());
     for (const NodeId input : node.inputs) {
       task.inputs.push_back(task.is_fusable() ? views_[input]
                                               : in_memory(views_[input], node.device()));

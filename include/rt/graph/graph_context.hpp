@@ -1,8 +1,10 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -198,8 +200,7 @@ class GraphContext final : public AbstractContext {
   };
 
   void add_composite(Node node, Inputs inputs, std::span<Tensor> outputs) {
-    const auto body =
-        shared(new const Graph(decompose(runtime(), node.operation, inputs, *node.device())));
+    const std::shared_ptr<const Graph> body = body_for(node, inputs);
     node.body = body;
     node.spec = (*body)[body->outputs[0]].spec;
     const NodeId id = graph().add(std::move(node));
@@ -208,6 +209,33 @@ class GraphContext final : public AbstractContext {
       outputs[i] = i == 0 ? handle(id) : add_result(id, i, inner.spec, inner.device());
     }
     outputs[0].state().device = (*body)[body->outputs[0]].device();
+  }
+
+  /// The layers of a model repeat their composites, and those share one decomposition.
+  std::shared_ptr<const Graph> body_for(const Node& node, Inputs inputs) {
+    std::uint64_t hash = std::bit_cast<std::uintptr_t>(node.operation.composite);
+    for (const std::int64_t value : node.operation.ints)
+      hash = hash_step(hash, static_cast<std::uint64_t>(value));
+    for (const Tensor* input : inputs)
+      hash = hash_step(hash, static_cast<std::uint64_t>(input->size()));
+    const NodeId earlier = latest_composites_.find(hash);
+    if (earlier != IndexMap::absent && fits(graph()[earlier], node.operation, inputs))
+      return graph()[earlier].body;
+    auto body =
+        shared(new const Graph(decompose(runtime(), node.operation, inputs, *node.device())));
+    latest_composites_.set(hash, static_cast<NodeId>(graph().nodes.size()));
+    return body;
+  }
+
+  /// A decomposition begins with its parameters.
+  static bool fits(const Node& earlier, const Operation& operation, Inputs inputs) {
+    bool is_alike = earlier.operation == operation && earlier.inputs.size() == inputs.size();
+    for (NodeId i = 0; is_alike && i < inputs.size(); ++i) {
+      const Node& parameter = (*earlier.body)[i];
+      is_alike = parameter.spec == inputs[i]->spec() &&
+                 (parameter.device() == nullptr) == inputs[i]->is_literal();
+    }
+    return is_alike;
   }
 
   std::size_t use_of(const Variable& variable) {
@@ -333,6 +361,7 @@ class GraphContext final : public AbstractContext {
   Function function_;
   /// The node of each captured tensor, and the use of each variable, by its state.
   IndexMap known_;
+  IndexMap latest_composites_;  ///< Their nodes, by a hash of the op and its inputs.
   // For each variable that the trace has met, local ones too:
   std::vector<Variable> variables_;
   List<Use> uses_;

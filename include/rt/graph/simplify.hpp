@@ -44,6 +44,7 @@ class Simplifier {
   [[gnu::cold]] static PureGraph run(const Graph& source, std::span<const NodeId> outputs,
                                      std::size_t variables = 0, bool commits = false) {
     Simplifier pass;
+    pass.graph_.nodes.reserve(source.nodes.size());
     while (pass.variables_.size() < variables) pass.variables_.push_back(unassigned);
     pass.graph_.outputs = pass.copy(source, outputs, nullptr);
     PureGraph pure;
