@@ -92,6 +92,23 @@ Tensor scanned(const Tensor& rows) {
   return rt::sum(rt::scan(turn, rt::sum(rows, {0}), rows).second);
 }
 
+/// Looks each of `n` words up in a table of `n`.
+Tensor looked_up(const Tensor& table) {
+  const auto turn = [&](const Tensor& y, const Tensor& word) {
+    return std::pair(rt::tanh(y + rt::take(table, word)), word);
+  };
+  return rt::sum(rt::scan(turn, rt::sum(table, {0}), table.context().arange(table.size(0))).first);
+}
+
+Tensor filled_in(const Tensor& table) {
+  const auto turn = [](const Tensor& rows, const Tensor& word) {
+    const Tensor place = rt::reshape(word, {1, 1});
+    return std::pair(rt::scatter(rows, place, rt::tanh(rt::take_along_axis(rows, place, 0)), 0),
+                     word);
+  };
+  return rt::scan(turn, table, table.context().arange(table.size(0))).first;
+}
+
 std::vector<Job> jobs() {
   using T = const Tensor&;
   return {
@@ -124,6 +141,12 @@ std::vector<Job> jobs() {
        }},
       {"tape: slices", 20'000,
        [](AbstractContext& ctx, Size n) { rt::grad(over_rows(n))(ctx.normal({n, 8})); }},
+      {"tape: lookups", 20'000,
+       [](AbstractContext& ctx, Size n) { rt::grad(looked_up)(ctx.normal({n, 8})); }},
+      {"turns: lookups", 200'000,
+       [](AbstractContext& ctx, Size n) { rt::jit(rt::grad(looked_up))(ctx.normal({n, 8})); }},
+      {"turns: updates", 200'000,
+       [](AbstractContext& ctx, Size n) { rt::jit(filled_in)(ctx.normal({n, 8})); }},
       {"turns: gradient of a scan", 200'000,
        [](AbstractContext& ctx, Size n) { rt::jit(rt::grad(scanned))(ctx.normal({n, 8})); }},
   };

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <rt/control_flow.hpp>
+#include <rt/ops/arithmetic.hpp>
 #include <rt/transforms.hpp>
 
 #include "support/checks.hpp"
@@ -98,6 +99,61 @@ TEST_F(ControlFlow, AnInfiniteSlopeOnAPathNotTakenIsLeftOut) {
       }
     }
   });
+}
+
+/// Doubles row `i` of `rows`.
+Tensor with_row_doubled(const Tensor& rows, const Tensor& i) {
+  const Tensor place = reshape(i, {1, 1});
+  return scatter(rows, place, 2 * take_along_axis(rows, place, 0), 0);
+}
+
+TEST_F(ControlFlow, AStateIsUpdatedInPlaceOnlyIfTheTurnIsDoneWithIt) {
+  const auto doubling = [](std::int64_t turns, bool reads_after) -> Unary {
+    return [=](const Tensor& x) {
+      const auto turn = [&](const Tensor& rows, const Tensor& i) {
+        const Tensor next = with_row_doubled(with_row_doubled(rows, i % 3), i % 2);
+        return Pair(next, sum(reads_after ? next - rows : next));
+      };
+      const auto [last, sums] = scan(turn, x, x.context().arange(turns));
+      return concat({reshape(last + x, {6}), sums});
+    };
+  };
+  const auto while_small = [](const Tensor& x) {
+    const auto turn = [](const Pair& s) {
+      return Pair(with_row_doubled(s.first, s.second % 3), s.second + 1);
+    };
+    const Pair first(x, x.context().scalar(0));
+    return while_loop([](const Pair& s) { return sum(s.first) < 50; }, turn, first).first - x;
+  };
+  on_each_target([&](AbstractContext& on) {
+    const Tensor x = reshape(vector_of(on, {1, 2, 3, 4, 5, 6}), {3, 2});
+    EXPECT_TRUE(gives(doubling(2, false), x, {5, 10, 15, 20, 10, 12, 30, 51}));
+    for (const std::int64_t turns : {1, 3, 12}) {
+      for (const Unary& f : {doubling(turns, false), doubling(turns, true)})
+        EXPECT_TRUE(agrees(f, x, f(x)));
+    }
+    EXPECT_TRUE(gives(while_small, x, {3, 6, 9, 12, 5, 6}));
+    EXPECT_TRUE(gives(while_small, 10 * x, {0, 0, 0, 0, 0, 0}));
+    EXPECT_TRUE(holds(x, {1, 2, 3, 4, 5, 6}));
+  });
+  const Tensor x = ctx.ones({3, 2});
+  EXPECT_EQ(jit(while_small).plan(x).text.find("[6] copy"), std::string::npos);
+  EXPECT_EQ(jit(doubling(12, true)).plan(x).kernels, jit(doubling(12, false)).plan(x).kernels + 1);
+}
+
+TEST_F(ControlFlow, EachTurnAddsOnlyItsRowToTheGradientOfATable) {
+  const auto f = [](const Tensor& table) {
+    const auto turn = [&](const Tensor& y, const Tensor& i) {
+      return Pair(y + sum(square(take(table, i % 3))) + sum(take(table, i % 2)), y);
+    };
+    return scan(turn, table.context().zeros({}), table.context().arange(10)).first;
+  };
+  on_each_target([&](AbstractContext& on) {
+    const Tensor table = reshape(vector_of(on, {1, 2, 3, 4, 5, 6, 7, 8}), {4, 2});
+    EXPECT_TRUE(gives(grad(f), table, {13, 21, 23, 29, 30, 36, 0, 0}));
+  });
+  const std::string plan = jit(grad(f)).plan(ctx.ones({1000, 7})).text;
+  EXPECT_EQ(plan.find("    map[7000]"), std::string::npos) << plan;
 }
 
 TEST_F(ControlFlow, OneCompilationServesBothBranchesAndAnyNumberOfTurns) {

@@ -253,9 +253,11 @@ class TapeContext final : public AbstractTape {
     const AbstractDevice& ran_on =
         op == Op::composite ? outputs[0].producer() : outputs[0].device();
     work_on(ran_on, device);
-    if (op == Op::slice && record.operation.ints[3] == 1 && outputs[0].size() > 0) {
-      return pass.gradients[ids[0]].add_slice(record.operation.ints, values[0].shape(),
-                                              as_whole(gradients[0]));
+    if (values[0].state().device == &ran_on &&
+        GradientSum::is_part(record.operation, values[0].shape(), outputs[0].shape())) {
+      const Tensor indices = op == Op::gather ? values[1].to(ran_on) : Tensor();
+      return pass.gradients[ids[0]].add_part(record.operation.ints, indices, values[0].shape(),
+                                             as_whole(gradients[0]));
     }
     InlineVector<bool, 4> wanted(record.inputs);
     for (std::size_t i = 0; i < record.inputs; ++i) wanted[i] = ids[i] != none;

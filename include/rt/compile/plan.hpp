@@ -9,6 +9,7 @@
 #include <utility>
 
 #include <rt/compile/arena.hpp>
+#include <rt/compile/in_place.hpp>
 #include <rt/compile/invariants.hpp>
 #include <rt/compile/steps.hpp>
 #include <rt/compile/view_folder.hpp>
@@ -29,6 +30,8 @@ struct Plan {
   std::size_t scratch_bytes = 0;
   /// The first few steps, which need not run again while the steady inputs stay the same.
   std::size_t invariant_steps = 0;
+  /// The outputs that must have the address of the input that they replace.
+  List<std::size_t> in_place{};
 
   [[nodiscard]] std::size_t first_output() const { return first_input + inputs; }
 };
@@ -92,6 +95,7 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
   Plan plan{strides.size(), {}, make_steps(tasks, options.fuses_products)};
   if (!options.is_steady.empty())
     plan.invariant_steps = hoist_invariants(tasks, options.is_steady, plan.steps);
+  plan.in_place = CopyRemover::run(tasks, options.carried_from, plan.steps, plan.invariant_steps);
   for (const NodeId output : cluster.outputs) plan.outputs.push_back(cluster[output].spec);
   plan_memory(tasks, plan);
   return plan;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include <rt/compile/product.hpp>
 #include <rt/core/inline_vector.hpp>
@@ -57,6 +58,17 @@ struct Step {
     return kernel.parameters[address].role == Kernel::Role::output;
   }
 };
+
+/// A pass removes a step by clearing its addresses.
+[[gnu::noinline]] inline void drop_unaddressed(List<Step>& steps) {
+  std::size_t kept = 0;
+  for (Step& step : steps) {
+    if (step.addresses.empty()) continue;
+    if (&step != &steps[kept]) steps[kept] = std::move(step);
+    ++kept;
+  }
+  while (steps.size() > kept) steps.pop_back();
+}
 
 /// A step whose device has made every decision in advance. Safe to run from many threads.
 class BoundStep {

@@ -201,12 +201,8 @@ inline List<Step> make_steps(std::span<const Task> tasks, bool fuses_products) {
     if (!step.product) step.serial = coalesce(step.sizes, step.serial, step.accesses);
     steps.push_back(std::move(step));
   }
-  List<Step> kept;
-  kept.reserve(steps.size());
-  for (Step& step : steps) {
-    if (!step.addresses.empty()) kept.push_back(std::move(step));
-  }
-  return kept;
+  drop_unaddressed(steps);
+  return steps;
 }
 
 }  // namespace rt::detail

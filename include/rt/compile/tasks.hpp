@@ -56,6 +56,8 @@ struct PlanOptions {
   bool fuses_products = false;  ///< Whether the device binds steps.
   /// For a plan that runs again and again, whether each parameter stays the same.
   std::span<const bool> is_steady{};
+  /// For a loop's turn, the input that each of its first outputs replaces, or else SIZE_MAX.
+  std::span<const std::size_t> carried_from{};
 };
 
 }  // namespace rt::detail

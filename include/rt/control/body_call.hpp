@@ -24,6 +24,57 @@ inline std::size_t reserve(std::size_t& scratch_bytes, std::size_t bytes) {
   return offset;
 }
 
+/// Where a loop keeps its carries in its scratch memory. Each goes back and forth between two
+/// blocks, so nothing is copied; or it stays in one, if the turn updates it in place.
+class Carries {
+ public:
+  Carries() = default;
+  Carries(const CompiledBody& turn, std::span<const Spec> specs, std::span<const bool> live,
+          std::size_t& scratch_bytes)
+      : homes_(specs.size()) {
+    for (const std::size_t i : turn.in_place) homes_[i].in_place_bytes = specs[i].bytes();
+    for (std::size_t i = 0; i < specs.size(); ++i) {
+      const std::size_t bytes = live[i] ? specs[i].bytes() : 0;
+      homes_[i].even = reserve(scratch_bytes, bytes);
+      homes_[i].odd = is_in_place(i) ? homes_[i].even : reserve(scratch_bytes, bytes);
+    }
+  }
+
+  [[nodiscard]] bool is_in_place(std::size_t i) const { return homes_[i].in_place_bytes > 0; }
+
+  /// Comes before the first turn.
+  void start(const CompiledBody& turn, std::byte* scratch, std::byte* const* firsts) const {
+    for (const std::size_t i : turn.in_place)
+      turn.copy(after(0, i, scratch), firsts[i], homes_[i].in_place_bytes);
+  }
+
+  /// Comes after the last turn, which wrote any other carry straight to its output.
+  void finish(const CompiledBody& turn, std::byte* scratch, std::byte* const* outputs) const {
+    for (const std::size_t i : turn.in_place) {
+      if (outputs[i] != nullptr)
+        turn.copy(outputs[i], after(0, i, scratch), homes_[i].in_place_bytes);
+    }
+  }
+
+  [[nodiscard]] std::byte* before(std::int64_t turn, std::size_t i, std::byte* scratch,
+                                  std::byte* const* firsts) const {
+    return turn == 0 && !is_in_place(i) ? firsts[i] : after(turn + 1, i, scratch);
+  }
+
+  [[nodiscard]] std::byte* after(std::int64_t turn, std::size_t i, std::byte* scratch) const {
+    return scratch + (turn % 2 == 0 ? homes_[i].even : homes_[i].odd);
+  }
+
+ private:
+  struct Home {
+    std::size_t even = 0;
+    std::size_t odd = 0;
+    std::size_t in_place_bytes = 0;
+  };
+
+  List<Home> homes_;
+};
+
 /// Sets `needed[i]` for each of the first parameters that the outputs which are needed depend on.
 /// Says whether that added any.
 inline bool need_parameters(const Function& body, std::span<const bool> outputs,

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -143,6 +142,7 @@ class Scan final : public BodyControl {
     const auto turn = [&](Tensors arguments) { return turn_back(op, is_source, slots, arguments); };
     const TensorList all = Subset::settle([&] {
       slots.admit_first(parts, 1, first_row);
+      slots.admit_first(parts, own, count);
       TensorList totals;
       slots.pack(totals, parts, 1, first_row);
       slots.pack(totals, parts, own, count);
@@ -164,19 +164,15 @@ class Scan final : public BodyControl {
     }
     auto code = std::make_shared<Compiled>(site);
     constexpr std::int64_t repays_packing = 4;
-    code->body =
-        runtime_.compile_body(*bodies[0], live, site.repeating(turns.length >= repays_packing));
+    code->body = runtime_.compile_body(*bodies[0], live,
+                                       site.repeating(turns.length >= repays_packing, carries));
     code->turns = turns;
     for (const Binding& each : code->body->parameters) code->draws |= each.kind == Op::random_key;
     code->carries = carries;
     code->first_capture = own_inputs();
     code->first_output = first_capture(1);
     reserve(code->scratch_bytes, code->body->scratch_bytes);
-    for (std::size_t i = 0; i < carries; ++i) {
-      const std::size_t bytes = live[i] ? results[i].bytes() : 0;
-      code->spares.push_back(
-          {reserve(code->scratch_bytes, bytes), reserve(code->scratch_bytes, bytes)});
-    }
+    code->homes = {*code->body, std::span(results).first(carries), live, code->scratch_bytes};
     for (const Node& node : bodies[0]->graph.nodes) {
       if (node.op() == Op::parameter) code->parameter_bytes.push_back(node.spec.bytes());
     }
@@ -203,25 +199,29 @@ class Scan final : public BodyControl {
     Derivatives seeds(totals.begin() + 1, totals.begin() + 1 + carries);
     for (const Derivative& seed : op.seeds.subspan(carries))
       seeds.push_back(take_row(arguments, seed));
-    Derivatives found =
-        pull_back([&](Tensors inputs) { return replay(0, inputs, inputs.subspan(1, own - 1)); },
-                  values, is_source, seeds);
+    // The gradient of a capture goes on from its total, so that picking a row adds only that row.
+    for (std::size_t i = own; i < count; ++i) seeds.push_back(totals[i]);
+    const auto results_and_captures = [&](Tensors inputs) {
+      TensorList all = replay(0, inputs, inputs.subspan(1, own - 1));
+      append(all, inputs.subspan(own));
+      return all;
+    };
+    const Derivatives found = pull_back(results_and_captures, values, is_source, seeds);
     slots.require(found);
-    for (std::size_t i = own; i < count; ++i) add_to(totals[i], as_whole(found[i]));
     TensorList next;
     slots.pack(next, found, 1, 1 + carries);
-    slots.pack(next, totals, own, count);
+    slots.pack(next, found, own, count);
     slots.pack(next, found, 1 + carries, own);
     return next;
   }
 
-  /// A carry goes back and forth between two spare blocks, so nothing is copied.
   struct Compiled final : ControlProgram {
     using ControlProgram::ControlProgram;
 
     void run(std::byte* const* buffers) const override {
       constexpr std::int64_t long_loop = 8;
       const std::uint64_t key = key_of(buffers, *body);
+      homes.start(*body, buffers[0], buffers + first_input + 1);
       for (std::int64_t step = 0; step < turns.length && body->may_go_on(step); ++step) {
         if (step == 1 && turns.length >= long_loop && !draws) {
           run_middle_turns(buffers);
@@ -231,6 +231,7 @@ class Scan final : public BodyControl {
                   [](const BodyCall& call, const auto&... addresses) { call.run(addresses...); });
         }
       }
+      homes.finish(*body, buffers[0], buffers + first_input + first_output);
     }
 
     /// Between the first turn and the last, each address moves evenly from one turn to the next but
@@ -258,16 +259,15 @@ class Scan final : public BodyControl {
       std::byte* const* inputs = buffers + first_input + 1;
       std::byte* const* outputs = buffers + first_input + first_output;
       const auto row = static_cast<std::size_t>(turns.row(step));
-      const auto spare = [&](std::size_t carry, std::int64_t turn) {
-        return buffers[0] + spares[carry][turn % 2 == 0 ? 0 : 1];
-      };
       const auto parameter = [&](std::size_t i) {
         if (i >= carries) return inputs[i] + row * parameter_bytes[i];
-        return step == 0 ? inputs[i] : spare(i, step - 1);
+        return homes.before(step, i, buffers[0], inputs);
       };
       const auto output = [&](std::size_t i) {
         if (i >= carries) return outputs[i] + row * output_bytes[i];
-        return step + 1 == turns.length && outputs[i] != nullptr ? outputs[i] : spare(i, step);
+        const bool is_result =
+            step + 1 == turns.length && outputs[i] != nullptr && !homes.is_in_place(i);
+        return is_result ? outputs[i] : homes.after(step, i, buffers[0]);
       };
       use(BodyCall{*body, buffers[0], buffers + first_input + first_capture, key + row, 0,
                    step == 0},
@@ -284,7 +284,7 @@ class Scan final : public BodyControl {
     std::size_t carries = 0;
     std::size_t first_capture = 0;
     std::size_t first_output = 0;
-    List<std::array<std::size_t, 2>> spares;
+    Carries homes;
     List<std::size_t> parameter_bytes;
     List<std::size_t> output_bytes;
   };

@@ -92,18 +92,15 @@ class WhileLoop final : public BodyControl {
     }
     auto code = std::make_shared<Compiled>(site);
     code->condition = runtime_.compile_body(*bodies[0], all, site);
-    code->body = runtime_.compile_body(*bodies[1], live, site.repeating(true));
+    code->body = runtime_.compile_body(*bodies[1], live, site.repeating(true, carries));
     code->bound = bound;
     code->firsts = {first_capture(0), first_capture(1), first_capture(2)};
     reserve(code->scratch_bytes, code->body->scratch_bytes);
     code->condition_scratch = reserve(code->scratch_bytes, code->condition->scratch_bytes);
     code->flag = reserve(code->scratch_bytes, 1);
-    for (std::size_t i = 0; i < carries; ++i) {
-      const std::size_t bytes = live[i] ? results[i].bytes() : 0;
-      code->spares.push_back(
-          {reserve(code->scratch_bytes, bytes), reserve(code->scratch_bytes, bytes)});
-      code->bytes.push_back(needed[i] ? bytes : 0);
-    }
+    code->homes = {*code->body, results, live, code->scratch_bytes};
+    for (std::size_t i = 0; i < carries; ++i)
+      code->bytes.push_back(needed[i] ? results[i].bytes() : 0);
     return code;
   }
 
@@ -138,10 +135,11 @@ class WhileLoop final : public BodyControl {
       std::byte* const scratch = buffers[0];
       const std::uint64_t key = key_of(buffers, *body);
       std::int64_t turn = 0;
-      const auto next = [&](std::size_t i) { return scratch + spares[i][turn % 2 == 0 ? 0 : 1]; };
+      const auto next = [&](std::size_t i) { return homes.after(turn, i, scratch); };
       const auto current = [&](std::size_t i) {
-        return turn == 0 ? inputs[1 + i] : scratch + spares[i][turn % 2 == 0 ? 1 : 0];
+        return homes.before(turn, i, scratch, inputs + 1);
       };
+      homes.start(*body, scratch, inputs + 1);
       for (; turn < bound && body->may_go_on(turn); ++turn) {
         const std::uint64_t seed = key + static_cast<std::uint64_t>(turn);
         BodyCall{*condition, scratch + condition_scratch, inputs + firsts[0], seed, 1}.run(
@@ -166,7 +164,7 @@ class WhileLoop final : public BodyControl {
     std::array<std::size_t, 3> firsts{};  ///< Of the captures of each body, and of the outputs.
     std::size_t condition_scratch = 0;
     std::size_t flag = 0;
-    List<std::array<std::size_t, 2>> spares;
+    Carries homes;
     List<std::size_t> bytes;  ///< Of each output that is needed.
   };
 

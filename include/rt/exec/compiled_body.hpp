@@ -54,9 +54,11 @@ class DeviceBody final : public CompiledBody {
     }
     PackedGraph packed;
     if (site.repeats) packed = WeightPacker::run(pure.graph, is_steady, WeightPacker::Mode::inside);
+    const List<std::size_t> carried_from = inputs_of_carries(site.carries);
     Plan plan = make_plan(packed.graph.nodes.empty() ? pure.graph : packed.graph, strides,
-                          {site.is_real_time, device_.binds_steps(), is_steady});
+                          {site.is_real_time, device_.binds_steps(), is_steady, carried_from});
     scratch_bytes = plan.scratch_bytes;
+    for (const std::size_t output : plan.in_place) in_place.push_back(outputs[output]);
     cluster_ =
         Box(new Cluster(std::move(plan), device_, List<AllocatorAttributes>(), engine.runner));
   }
@@ -120,6 +122,20 @@ class DeviceBody final : public CompiledBody {
   }
 
  private:
+  /// See `PlanOptions::carried_from`.
+  [[nodiscard]] List<std::size_t> inputs_of_carries(std::size_t carries) const {
+    List<std::size_t> places(carries);  // Counting from 1, so that none becomes SIZE_MAX.
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      const auto [kind, index] = parameters[i];
+      if (kind == Op::parameter && index < carries) places[index] = i + 1;
+    }
+    List<std::size_t> inputs;
+    for (const std::size_t output : outputs) {
+      if (output < carries) inputs.push_back(places[output] - 1);
+    }
+    return inputs;
+  }
+
   // NOLINTNEXTLINE(*-no-recursion): only as deep as composites nest
   [[gnu::cold]] void prefer_decompositions(Graph& graph) const {
     for (Node& node : graph.nodes) {

@@ -33,9 +33,11 @@ struct Site {
   bool has_key_on_device = false;
   /// Whether it runs again and again with the same captures, and variables that it does not assign.
   bool repeats = false;
+  /// How many of its first outputs become its first parameters for the next run.
+  std::size_t carries = 0;
 
-  [[nodiscard]] Site repeating(bool does) const {
-    return {device, is_real_time, has_key_on_device, does};
+  [[nodiscard]] Site repeating(bool does, std::size_t carry_count = 0) const {
+    return {device, is_real_time, has_key_on_device, does, carry_count};
   }
 };
 
@@ -93,6 +95,8 @@ class CompiledBody : public Subprogram {
   /// Its outputs are these outputs of the function, and then the new values of these variables.
   List<std::size_t> outputs;
   List<std::size_t> assigned;
+  /// The carries that it updates in place: each needs one address as parameter and as output.
+  List<std::size_t> in_place;
 };
 
 /// Asks an op for the gradients of its `wanted` inputs, given those of its outputs.
