@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstddef>
@@ -65,7 +64,7 @@ class ElementPrinter {
       std::uint64_t bits = 0;
       std::memcpy(&bits, &bytes[offset], size);
       cells_.push_back(format_element(part.dtype(), bits));
-      width_ = std::max(width_, cells_.back().size());
+      if (cells_.back().size() > width_) width_ = cells_.back().size();
     }
   }
 
