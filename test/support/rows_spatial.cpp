@@ -504,6 +504,11 @@ std::vector<OpCase> convolution_rows() {
       {{{1, 4, 6}, {4, 3, 2}}, {.padding = {3}, .padding_after = {0}, .dilation = {2}, .groups = 2}, {5}},
       {{{2, 1, 2, 2, 2}, {1, 2, 2, 3, 1}}, {.stride = {2}}, {4, 5, 3}},
       {{{1, 2, 3, 3}, {2, 1, 3, 3}}, {.stride = {2}, .padding = {1}, .groups = 2}, {5, 5}},
+      {{{1, 2, 3}, {2, 8, 5}}, {.stride = {3}, .padding = {-1}, .padding_after = {2}}, {10}},
+      {{{2, 2, 2, 3}, {2, 8, 3, 2}},
+       {.stride = {2, 1}, .padding = {1}, .dilation = {1, 2}, .groups = 2, .output_padding = {1, 0}},
+       {4, 3}},
+      {{{1, 1, 2, 1, 2}, {1, 8, 2, 3, 2}}, {.stride = {2}}, {4, 3, 4}},
       {{{0, 2, 4}, {2, 3, 2}}, {.stride = {2}}, {8}}, {{{1, 0, 4}, {0, 3, 2}}, {}, {5}}};
   const Cases<ConvOptions> blocks{
       {{{2, 2, 6}}, {}, {3}},

@@ -135,6 +135,44 @@ inline Tensor convolve_reversed(Tensor y, const Tensor& weight, Sweep sweep) {
   return convolve(y, reshape(move_axis(filters, 1, 2), sweep.window({-1, inputs})), sweep);
 }
 
+/// Whether `convolve_by_phases` applies, and has few enough phases and enough channels to pay.
+inline bool suits_phases(const Tensor& weight, const Sweep& sweep) {
+  constexpr std::int64_t most_phases = 16;
+  constexpr std::int64_t fewest_channels = 8;
+  std::int64_t phases = 1;
+  for (const Slide& slide : sweep.slides) {
+    phases *= slide.stride;
+    if (phases > most_phases ||
+        (slide.stride > 1 && (slide.dilation > 1 || slide.size < slide.stride)))
+      return false;
+  }
+  return weight.size(1) >= fewest_channels;
+}
+
+/// Results that are a stride apart come from taps that are a stride apart. So each phase is a
+/// transpose with no stride, and the phases are interleaved, with the channels innermost.
+// NOLINTNEXTLINE(*-no-recursion): once for each spatial axis
+inline Tensor convolve_by_phases(const Tensor& y, const Tensor& weight, const Sweep& sweep) {
+  int axis = first_spatial_axis;
+  while (axis < y.rank() && sweep.along(axis).stride == 1) ++axis;
+  if (axis == y.rank()) return convolve_reversed(y, weight, sweep);
+  const Slide& slide = sweep.along(axis);
+  const int last = y.rank() - 1;
+  const std::int64_t most_taps = (slide.size - 1) / slide.stride + 1;
+  TensorList phases;
+  for (std::int64_t phase = 0; phase < slide.stride; ++phase) {
+    const Tensor taps = slice(weight, axis, phase, slide.size, slide.stride);
+    Sweep dense = sweep;
+    dense.along(axis) = {.size = taps.size(axis), .after = taps.size(axis) - most_taps};
+    phases.push_back(move_axis(convolve_by_phases(y, taps, dense), 1, last));
+  }
+  const Tensor whole = reshape(stack(phases, axis), phases[0].shape().with(axis - 1, -1));
+  const Dims none = Dims::filled(y.rank(), 0);
+  const std::int64_t spare = whole.size(axis - 1) - slide.cover(y.size(axis));
+  return pad(move_axis(whole, last, 1), none.with(axis, -slide.before),
+             none.with(axis, -slide.after - spare));
+}
+
 inline Tensor convolve_transposed(const Tensor& y, const Tensor& weight, const Sweep& sweep) {
   const std::int64_t groups = sweep.groups;
   const Shape shape = sweep.image(y.shape()).with(1, groups * weight.size(1));
@@ -146,6 +184,7 @@ inline Tensor convolve_transposed(const Tensor& y, const Tensor& weight, const S
   if (std::ranges::max(sweep.slides, {}, &Slide::stride).stride <= longest_stride) {
     return convolve_reversed(y, weight, sweep);
   }
+  if (suits_phases(weight, sweep)) return convolve_by_phases(y, weight, sweep);
   // Bands of an image would overlap, so large ones are cut by channel.
   const std::int64_t pieces = pieces_for(zeros.spec(), sweep);
   const std::int64_t inputs = y.size(1) / groups;
