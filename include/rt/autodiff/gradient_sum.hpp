@@ -80,7 +80,9 @@ class GradientSum {
     const Dims& range = next.range;
     if (range.rank() != last.rank() || range[0] != last[0]) return false;
     if (indices.has_value()) {
-      return indices.dtype() == next.indices.dtype() &&
+      // Joining copies them, which a large part does not repay.
+      return next.gradient.size() < parts_->whole.product() / 4 &&
+             indices.dtype() == next.indices.dtype() &&
              indices.shape().with(axis(), 0) == next.indices.shape().with(axis(), 0);
     }
     const bool is_first = parts_->pieces.size() == 1;

@@ -18,8 +18,8 @@
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/monitor.hpp>
 #include <rt/device/cpu/bound_steps.hpp>
+#include <rt/device/cpu/indexed_move.hpp>
 #include <rt/device/cpu/resources.hpp>
-#include <rt/device/cpu/row_gather.hpp>
 #include <rt/device/cpu/tiling.hpp>
 #include <rt/device/cpu/transpose.hpp>
 
@@ -219,9 +219,8 @@ class TiledKernel final : public CompiledKernel {
       strides[i] = static_cast<Stride>(key >> 2 * i & 3);
     const Program program =
         Scheduler::run((key & accumulates) != 0 ? as_accumulation(kernel_) : kernel_, strides);
-    std::unique_ptr<Routine> routine = RowGather::suits(program)
-                                           ? std::unique_ptr<Routine>(new RowGather(program))
-                                           : resources_.make_routine(program);
+    std::unique_ptr<Routine> routine = IndexedMove::of(program);
+    if (!routine) routine = resources_.make_routine(program);
     const std::size_t scratch = whole_cache_lines(routine->scratch_bytes());
     return {std::move(routine), program.streams.size(), scratch};
   }
