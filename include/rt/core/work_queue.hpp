@@ -149,7 +149,8 @@ class WorkQueue {  // NOLINT(*.Padding): the two threads write to lines of their
     refuse_forked();
     std::unique_lock lock(crew_->mutex);
     while (true) {
-      if (ticket < awaited_) awaited_ = ticket;
+      // A store would do, but qemu lets the next load overtake one.
+      if (ticket < awaited_) awaited_.exchange(ticket);
       if (is_done(ticket)) return;
       crew_->has_finished.wait(lock);
     }
