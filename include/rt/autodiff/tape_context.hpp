@@ -216,13 +216,12 @@ class TapeContext final : public AbstractTape {
   }
 
   /// A gradient lives on the device of its value.
-  static void accumulate(GradientSum& total, const Derivative& part, const Tensor& value,
-                         Scope& device) {
+  static void accumulate(GradientSum& total, Derivative part, const Tensor& value, Scope& device) {
     if (!part.has_value()) return;
     work_on(value.device(), device);
-    Derivative moved = on_device(part, value.device());
-    moved.value = unbroadcast(moved.value, value.shape());
-    total.add(std::move(moved));
+    if (part.value.state().device != &value.device()) part = on_device(part, value.device());
+    if (part.value.shape() != value.shape()) part.value = unbroadcast(part.value, value.shape());
+    total.add(std::move(part));
   }
 
   /// Sends the gradients of an op's outputs to its inputs, working on the device where it ran.
@@ -261,9 +260,9 @@ class TapeContext final : public AbstractTape {
     }
     InlineVector<bool, 4> wanted(record.inputs);
     for (std::size_t i = 0; i < record.inputs; ++i) wanted[i] = ids[i] != none;
-    const Derivatives parts = gradients_on(ran_on, record.operation, values, gradients, wanted);
+    Derivatives parts = gradients_on(ran_on, record.operation, values, gradients, wanted);
     for (std::size_t i = 0; i < record.inputs; ++i) {
-      if (wanted[i]) accumulate(pass.gradients[ids[i]], parts[i], values[i], device);
+      if (wanted[i]) accumulate(pass.gradients[ids[i]], std::move(parts[i]), values[i], device);
     }
   }
 
