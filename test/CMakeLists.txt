@@ -17,6 +17,8 @@ add_library(rt_test_support STATIC
 target_include_directories(rt_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(rt_test_support PUBLIC rt::rt GTest::gtest PRIVATE rt_warnings)
 
+add_custom_target(rt_test_programs)
+
 # rt_add_test(NAME SOURCES... [LIBRARIES ...] [LABELS ...])
 # Builds a GoogleTest program, and lists each of its tests in ctest.
 function(rt_add_test name)
@@ -24,6 +26,7 @@ function(rt_add_test name)
   add_executable(${name} ${arg_UNPARSED_ARGUMENTS} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE
     rt_test_support rt_warnings GTest::gtest_main ${arg_LIBRARIES})
+  add_dependencies(rt_test_programs ${name})
   gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60)
   if(arg_LABELS)
     # gtest_discover_tests cannot pass on a property that is a list.
