@@ -64,23 +64,14 @@ class BlockedProduct {
     std::byte* const* buffers = nullptr;  ///< For an epilogue, those of the plan.
   };
 
-  void run(const Operands& operands) const {
-    if (!is_one_sweep_) return run_in_tasks(operands);
-    const auto [a, b, c, bias, buffers] = operands;
+  [[gnu::always_inline]] void run(const Operands& operands) const {
+    if (!is_one_row_) return is_one_sweep_ ? run_one_sweep(operands) : run_in_tasks(operands);
     Strip strip = strip_;
-    strip.c = c;
-    strip.bias = bias;
-    const std::int64_t row_step = product_.a.row_stride * bytes_;
-    for (std::int64_t matrix = 0; matrix < matrices_; ++matrix) {
-      const std::byte* row = matrix == 0 ? a : a + batch_offset(product_.a, matrix);
-      strip.b = matrix == 0 ? b : b + batch_offset(product_.b, matrix);
-      for (std::int64_t index = 0; index < strips_.parts; ++index) {
-        strip.rows = rows_of(index);
-        for (std::int64_t i = 0; i < strip.rows; ++i, row = step_on(row, row_step))
-          strip.a.data()[i] = row;
-        alternates_ ? multiply_both_ways(strip) : multiply_strip(strip);
-      }
-    }
+    strip.a[0] = operands.a;
+    strip.b = operands.b;
+    strip.c = operands.c;
+    strip.bias = operands.bias;
+    tiles_[0](&strip);
   }
 
  private:
@@ -156,6 +147,7 @@ class BlockedProduct {
                     depth_walk_ == nullptr && epilogue_ == nullptr;
     alternates_ = matrices_ == 1 && strips_.parts == 1 && panels > 4 &&
                   product_.k * panels * panel_bytes > first_level_cache;
+    is_one_row_ = is_one_sweep_ && matrices_ * m == 1 && !alternates_;
   }
 
   std::uint8_t take_finish(const detail::Step& step, const detail::Finish& finish) {
@@ -185,6 +177,7 @@ class BlockedProduct {
     strip_.b_depth_step = is_in_place ? right.row_stride * bytes_ : panel_bytes;
     strip_.b_panel_step = panel_bytes * (source_ == Source::packed ? product_.k : 1);
 
+    strip_.rows = strips_.least;
     strip_.depth = depth_;
     strip_.panels = (product_.n - tile.edge) * bytes_ / panel_bytes;
     strip_.edge = tile.edge;
@@ -209,6 +202,24 @@ class BlockedProduct {
   }
   [[nodiscard]] std::int64_t region_bytes() const {
     return widest_bytes() * std::min(product_.m, (row_blocks_.least + 1) * strip_rows);
+  }
+
+  [[gnu::noinline]] void run_one_sweep(const Operands& operands) const {
+    const auto [a, b, c, bias, buffers] = operands;
+    Strip strip = strip_;
+    strip.c = c;
+    strip.bias = bias;
+    const std::int64_t row_step = product_.a.row_stride * bytes_;
+    for (std::int64_t matrix = 0; matrix < matrices_; ++matrix) {
+      const std::byte* row = matrix == 0 ? a : a + batch_offset(product_.a, matrix);
+      strip.b = matrix == 0 ? b : b + batch_offset(product_.b, matrix);
+      for (std::int64_t index = 0; index < strips_.parts; ++index) {
+        strip.rows = rows_of(index);
+        for (std::int64_t i = 0; i < strip.rows; ++i, row = step_on(row, row_step))
+          strip.a.data()[i] = row;
+        alternates_ ? multiply_both_ways(strip) : multiply_strip(strip);
+      }
+    }
   }
 
   [[gnu::noinline]] void run_in_tasks(const Operands& operands) const {
@@ -365,6 +376,7 @@ class BlockedProduct {
   bool is_parallel_ = false;
   bool is_one_sweep_ = false;
   bool alternates_ = false;
+  bool is_one_row_ = false;  ///< And one call of the tile.
   std::int64_t depth_ = 0;
   EvenSplit row_blocks_;     ///< Of strips.
   EvenSplit column_blocks_;  ///< Of panels.
