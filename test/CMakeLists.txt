@@ -8,6 +8,7 @@ add_library(rt_test_support STATIC
   support/each_way.cpp
   support/op_runner.cpp
   support/op_table.cpp
+  support/operands.cpp
   support/reference.cpp
   support/rows_array.cpp
   support/rows_math.cpp
@@ -96,6 +97,7 @@ rt_add_test(rt_tests
   plan_test.cpp
   processors_test.cpp
   products_test.cpp
+  reductions_test.cpp
   spatial_test.cpp
   tape_test.cpp
   transforms_test.cpp

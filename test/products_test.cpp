@@ -5,13 +5,10 @@
 #include <random>
 #include <vector>
 
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <rt/interop.hpp>
 #include <rt/ops.hpp>
 
 #include "support/checks.hpp"
+#include "support/operands.hpp"
 
 /// The tiles, epilogues and layouts of products. Small whole numbers make every sum exact.
 namespace rt::test {
@@ -22,10 +19,6 @@ using Unary = std::function<Tensor(In)>;
 using Binary = std::function<Tensor(In, In)>;
 
 constexpr double inf = std::numeric_limits<double>::infinity();
-
-Tensor whole_numbers(AbstractContext& ctx, const Shape& shape, DType dtype = float32) {
-  return astype(floor(ctx.uniform(shape) * 7) - 3, dtype);
-}
 
 Tensor by_loops(In a, In b) {
   const std::vector<double> left = astype(a, float64).to_vector<double>();
@@ -38,10 +31,6 @@ Tensor by_loops(In a, In b) {
       sums[i] += left[i / width * depth + k] * right[k * width + i % width];
   }
   return astype(a.context().tensor(sums, {a.size(0), b.size(1)}), a.dtype());
-}
-
-Tensor column_major(In x) {
-  return matrix_transpose(apply_op({.op = Op::copy}, matrix_transpose(x)));
 }
 
 class Products : public OnCpu {};
@@ -189,18 +178,6 @@ TEST_F(Products, LongAttentionTakesItsQueriesInBlocks) {
     EXPECT_LT(max(abs(blocked(q) - matmul(weights, repeat(v, 2, 1)))).item<float>(), 1e-5);
     EXPECT_LT(jit(blocked).plan(q).scratch_bytes, scores.spec().bytes() / 2);
   }
-}
-
-/// Floats that end where a page begins that cannot be read.
-Tensor before_a_wall(AbstractContext& ctx, const Shape& shape) {
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  auto* const start = static_cast<float*>(
-      mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  const std::size_t floats = page / sizeof(float);
-  float* const wall = &start[floats];
-  mprotect(wall, page, PROT_NONE);
-  for (std::int64_t i = 1; i <= shape.product(); ++i) wall[-i] = static_cast<float>(i % 5);
-  return borrow(ctx, wall - shape.product(), shape, {.deleter = [=] { munmap(start, 2 * page); }});
 }
 
 TEST_F(Products, NoVectorReadsPastItsTensor) {

@@ -50,6 +50,10 @@ struct Program {
   }
 };
 
+constexpr bool touches_memory(Op op) {
+  return op == Op::load || op == Op::iota || op == Op::gather || op == Op::store;
+}
+
 /// In registers a bool is 32 equal bits.
 constexpr int lane_bytes(DType dtype) { return dtype == bool_ ? 4 : size_of(dtype); }
 
@@ -85,10 +89,6 @@ class Scheduler {
   };
 
   explicit Scheduler(const Kernel& kernel) : code_(kernel.code), facts_(code_.size()) {}
-
-  static bool touches_memory(Op op) {
-    return op == Op::load || op == Op::iota || op == Op::gather || op == Op::store;
-  }
 
   /// Whether a loop exists for the sake of this instruction.
   [[nodiscard]] bool is_root(std::size_t id) const {

@@ -5,7 +5,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -17,41 +16,24 @@
 #include <rt/core/box.hpp>
 #include <rt/core/inline_vector.hpp>
 #include <rt/core/monitor.hpp>
+#include <rt/device/cpu/accumulation.hpp>
 #include <rt/device/cpu/bound_steps.hpp>
 #include <rt/device/cpu/indexed_move.hpp>
 #include <rt/device/cpu/resources.hpp>
+#include <rt/device/cpu/short_rows.hpp>
 #include <rt/device/cpu/tiling.hpp>
 #include <rt/device/cpu/transpose.hpp>
 
 namespace rt::cpu {
-
-/// Turns a `reduce` kernel into a map that combines each element into the output.
-inline Kernel as_accumulation(Kernel kernel) {
-  Instruction store = kernel.code.back();
-  const Instruction reduction = kernel.code[store.args[0]];
-  const std::uint32_t total = store.args[0];
-  kernel.code[total] = {Op::load, store.dtype, store.parameter};
-  kernel.code.back() = {combiner_of(reduction.op), store.dtype, 0, {total, reduction.args[0]}};
-  store.args[0] = static_cast<std::uint32_t>(kernel.code.size() - 1);
-  kernel.code.push_back(store);
-  return kernel;
-}
 
 /// Runs a kernel on the CPU: cuts each launch into blocks, shares those among threads, and has the
 /// back end make a routine for each pattern of strides that turns up.
 class TiledKernel final : public CompiledKernel {
  public:
   TiledKernel(const Kernel& kernel, Resources& resources)
-      : kernel_(ir::expand_transcendentals(ir::legalize(kernel))),
-        resources_(resources),
-        is_plain_map_(kernel.kind == Kernel::Kind::map && !kernel.is_indexed()),
-        parallel_elements_(parallel_work / std::ssize(kernel_.code)) {
-    for (const Kernel::Parameter& parameter : kernel_.parameters) {
-      element_bytes_.push_back(size_of(parameter.dtype));
-    }
-  }
+      : TiledKernel(ir::expand_transcendentals(ir::legalize(kernel)), resources, 1) {}
 
-  // NOLINTBEGIN(*-no-recursion): each round of partial results is at most half of the one before
+  // NOLINTBEGIN(*-no-recursion): rounds of partial results shrink, and unrolled rows are a map
 
   [[gnu::flatten]] void launch(const Launch& launch) override {
     if (is_plain_map_ && launch.sizes.rank() == 1 && launch.sizes[0] <= Tiling::block_elements &&
@@ -67,11 +49,12 @@ class TiledKernel final : public CompiledKernel {
     const std::array<std::byte*, max_kernel_parameters> data{};
     const Launch launch{
         step.sizes, step.serial, step.accesses, {data.data(), step.accesses.size()}};
-    const Tiling tiling = Tiling::of(kernel_.kind, launch);
+    const Tiling tiling = Tiling::of(kernel_.kind, launch, weight_);
     const bool is_whole_rows =
         launch.serial == 1U << tiling.column_axis && tiling.column_blocks(step.sizes) == 1;
     if (!(is_plain_map_ || is_whole_rows) || kernel_.is_indexed() || is_parallel(step.sizes) ||
-        tiling.blocks(step.sizes) > most_blocks || transposed_inputs(launch, tiling) != 0) {
+        tiling.blocks(step.sizes) > most_blocks || transposed_inputs(launch, tiling) != 0 ||
+        ShortRows::of(kernel_, launch).length > 0) {
       return nullptr;
     }
     const Job job{launch, tiling, variant(launch, tiling.column_axis, 0)};
@@ -94,7 +77,10 @@ class TiledKernel final : public CompiledKernel {
   /// The cost, in instructions times elements, from which more threads save more than they take.
   static constexpr std::int64_t parallel_work = 200'000;
   static constexpr std::size_t staging_bytes = 8 * Tiling::square_side * Tiling::square_side;
-  static constexpr std::uint64_t accumulates = std::uint64_t{1} << 63;
+  /// The top bits of a variant's key say how many rows it accumulates at a time, if any.
+  static constexpr int accumulation_shift = 56;
+  /// Rows that are accumulated together read and write their totals once.
+  static constexpr std::size_t grouped_rows = 4;
 
   struct Variant {
     std::unique_ptr<Routine> routine;
@@ -110,16 +96,34 @@ class TiledKernel final : public CompiledKernel {
     bool is_accumulation = false;
     /// How far apart the last parameter keeps the results of blocks that reduce the same elements.
     std::int64_t partial_step = 0;
+    const Variant* grouped = nullptr;  ///< If it accumulates `grouped_rows` at a time.
     /// Bit `i` is set if input `i` is transposed into scratch memory, a block at a time.
     unsigned staged = 0;
     std::size_t stash_bytes = whole_cache_lines(8 * static_cast<std::size_t>(tiling.block_columns));
   };
 
+  /// Each element of `legal` may be an unrolled row of `weight` elements.
+  [[gnu::noinline]] TiledKernel(Kernel legal, Resources& resources, std::int64_t weight)
+      : kernel_(std::move(legal)),
+        resources_(resources),
+        weight_(weight),
+        is_plain_map_(kernel_.kind == Kernel::Kind::map && !kernel_.is_indexed() && weight == 1),
+        parallel_elements_(parallel_work / std::ssize(kernel_.code)) {
+    for (const Kernel::Parameter& parameter : kernel_.parameters) {
+      element_bytes_.push_back(size_of(parameter.dtype));
+    }
+  }
+
   [[gnu::noinline]] void launch_in_blocks(const Launch& launch) {
-    const Tiling tiling = Tiling::of(kernel_.kind, launch);
+    if (const ShortRows rows = ShortRows::of(kernel_, launch); rows.length > 0) {
+      return derived(rows).launch_in_blocks(
+          {launch.sizes.range(0, launch.sizes.rank() - 1), 0, launch.accesses, launch.data});
+    }
+    const Tiling tiling = Tiling::of(kernel_.kind, launch, weight_);
     if (kernel_.kind == Kernel::Kind::reduce) return reduce(launch, tiling);
     const unsigned staged = transposed_inputs(launch, tiling);
-    run({launch, tiling, variant(launch, tiling.column_axis, 0, staged), false, 0, staged});
+    run({launch, tiling, variant(launch, tiling.column_axis, 0, staged), false, 0, nullptr,
+         staged});
   }
 
   /// If a result's elements lie in several blocks, each makes a partial result, and a second
@@ -151,25 +155,38 @@ class TiledKernel final : public CompiledKernel {
                                     resources_.name());
     if (partials > 1) data.at(count - 1) = partial_results.data();
     const Launch first{sizes, launch.serial, {accesses.data(), count}, {data.data(), count}};
-    run({first, tiling, variant(first, tiling.column_axis, is_accumulation ? accumulates : 0),
-         is_accumulation, step});
+    const bool is_grouped = is_accumulation && launch.serial != 0 && gains_by_groups(sizes, tiling);
+    run({first, tiling, variant(first, tiling.column_axis, is_accumulation ? 1 : 0),
+         is_accumulation, step,
+         is_grouped ? &variant(first, tiling.column_axis, grouped_rows) : nullptr});
     if (partials == 1) return;
 
     Shape grid{partials, results};
     std::array<Access, 2> walks{Access{{results, 1}, 0, 0}, Access{{0, 1}, 0, 0}};
     const detail::AxisSet serial = detail::coalesce(grid, 1, walks);
-    finisher().launch(
+    derived({}).launch(
         {grid, serial, walks, std::array{partial_results.data(), launch.data.back()}});
   }
 
   // NOLINTEND(*-no-recursion)
 
+  /// Whether an accumulation is large, and light enough to be waiting for memory.
+  [[nodiscard]] bool gains_by_groups(const Shape& sizes, const Tiling& tiling) const {
+    return is_parallel(sizes) && tiling.rows(sizes) >= 8 && kernel_.code.size() <= 16 &&
+           grouped_rows * (element_bytes_.size() - 1) < max_kernel_parameters &&
+           !kernel_.is_indexed();
+  }
+
   [[nodiscard]] const Instruction& reduction() const {
     return kernel_.code[kernel_.code.back().args[0]];
   }
 
-  TiledKernel& finisher() {
-    return *finisher_.get(true, 0, [&] {
+  /// This kernel with its rows unrolled; or, with no rows, the one that combines partial results.
+  [[gnu::noinline]] TiledKernel& derived(ShortRows rows) {
+    return *derived_.get(rows, 0, [&] {
+      if (rows.length > 0)
+        return detail::Box(
+            new TiledKernel(RowUnroller::run(kernel_, rows), resources_, rows.length));
       const Instruction& step = reduction();
       return detail::Box(
           new TiledKernel(make_kernel({step.op, step.dtype, step.dtype}), resources_));
@@ -192,7 +209,8 @@ class TiledKernel final : public CompiledKernel {
 
   [[nodiscard]] std::size_t scratch_bytes(const Job& job) const {
     const std::size_t stashes = job.variant.streams - element_bytes_.size();
-    return job.variant.scratch_bytes + stashes * job.stash_bytes +
+    const std::size_t grouped = job.grouped != nullptr ? job.grouped->scratch_bytes : 0;
+    return std::max(job.variant.scratch_bytes, grouped) + stashes * job.stash_bytes +
            static_cast<std::size_t>(std::popcount(job.staged)) * staging_bytes;
   }
 
@@ -202,8 +220,9 @@ class TiledKernel final : public CompiledKernel {
     return stride == 2 ? Stride::two : Stride::other;
   }
 
-  const Variant& variant(const Launch& launch, int column_axis, std::uint64_t key,
+  const Variant& variant(const Launch& launch, int column_axis, std::size_t accumulated_rows,
                          unsigned staged = 0) {
+    std::uint64_t key = std::uint64_t{accumulated_rows} << accumulation_shift;
     for (std::size_t i = 0; i < launch.accesses.size(); ++i) {
       const std::int64_t stride =
           (staged >> i & 1) != 0 ? 1 : launch.accesses[i].stride(column_axis);
@@ -214,11 +233,14 @@ class TiledKernel final : public CompiledKernel {
 
   [[gnu::cold]] Variant make_variant(std::uint64_t key) {
     const detail::Span compiling("generate code");
-    detail::List<Stride> strides(kernel_.parameters.size());
-    for (std::size_t i = 0; i < strides.size(); ++i)
-      strides[i] = static_cast<Stride>(key >> 2 * i & 3);
+    const std::size_t rows = key >> accumulation_shift;
+    const std::size_t last = kernel_.parameters.size() - 1;
+    detail::List<Stride> strides;
+    for (std::size_t i = 0; i < std::max<std::size_t>(rows, 1) * last; ++i)
+      strides.push_back(static_cast<Stride>(key >> 2 * (i % last) & 3));
+    strides.push_back(static_cast<Stride>(key >> 2 * last & 3));
     const Program program =
-        Scheduler::run((key & accumulates) != 0 ? as_accumulation(kernel_) : kernel_, strides);
+        Scheduler::run(rows > 0 ? as_accumulation(kernel_, rows) : kernel_, strides);
     std::unique_ptr<Routine> routine = IndexedMove::of(program);
     if (!routine) routine = resources_.make_routine(program);
     const std::size_t scratch = whole_cache_lines(routine->scratch_bytes());
@@ -246,7 +268,7 @@ class TiledKernel final : public CompiledKernel {
     const Shape& sizes = job.launch.sizes;
     const std::int64_t blocks = job.tiling.blocks(sizes);
     const std::int64_t blocks_per_task =
-        blocks == 1 ? 1 : divide_up(Tiling::block_elements, divide_up(sizes.product(), blocks));
+        blocks == 1 ? 1 : divide_up(job.tiling.task_elements, divide_up(sizes.product(), blocks));
 
     std::mutex mutex;
     Fault first_fault;
@@ -276,12 +298,19 @@ class TiledKernel final : public CompiledKernel {
     block.accesses = job.launch.accesses.data();
     block.fault = &fault;
     locate(job, index, block);
+    const std::size_t last = element_bytes_.size() - 1;
     if (job.is_accumulation) {
-      start_accumulators(block.cursors.at(element_bytes_.size() - 1), block,
-                         job.launch.serial == 0);
+      // With no serial axis, each row has results of its own.
+      start_totals(reduction(), block.cursors.at(last), job.launch.serial == 0 ? block.rows : 1,
+                   block.columns);
+    }
+    if (job.grouped != nullptr) {
+      Block parts;  // NOLINT(*-member-init): a kernel that has no indices reads only what is set
+      take_parts(block, last, grouped_rows, parts);
+      if (parts.rows > 0) job.grouped->routine->run(parts);
     }
     if (job.staged != 0) stage(job.staged, block, scratch + job.variant.scratch_bytes);
-    job.variant.routine->run(block);
+    if (block.rows > 0) job.variant.routine->run(block);
   }
 
   /// Fills in the size and the cursors of a block that has its scratch memory.
@@ -327,30 +356,14 @@ class TiledKernel final : public CompiledKernel {
     }
   }
 
-  /// With no serial axis, each row has results of its own.
-  void start_accumulators(const Cursor& result, const Block& block, bool in_every_row) const {
-    const std::uint64_t identity = identity_of(reduction().op, reduction().dtype);
-    const bool is_wide = size_of(reduction().dtype) == 8;
-    const std::int64_t columns = block.columns;
-    const std::int64_t step = result.column_step;
-    const bool is_zeros = identity == 0 && step == (is_wide ? 8 : 4);
-    for (std::int64_t row = 0; row < (in_every_row ? block.rows : 1); ++row) {
-      std::byte* totals = result.data + row * result.row_step;
-      if (is_zeros) std::memset(totals, 0, static_cast<std::size_t>(columns * step));
-      for (std::int64_t column = 0; column < columns && !is_zeros; ++column) {
-        std::byte* total = totals + column * step;
-        is_wide ? std::memcpy(total, &identity, 8) : std::memcpy(total, &identity, 4);
-      }
-    }
-  }
-
   Kernel kernel_;
   Resources& resources_;
+  std::int64_t weight_;
   bool is_plain_map_;
   std::int64_t parallel_elements_;
   detail::List<std::int64_t> element_bytes_;
   detail::AppendOnlyMap<std::uint64_t, Variant, 1> variants_;
-  detail::AppendOnlyMap<bool, detail::Box<TiledKernel>, 1> finisher_;
+  detail::AppendOnlyMap<ShortRows, detail::Box<TiledKernel>, 1> derived_;
 };
 
 }  // namespace rt::cpu

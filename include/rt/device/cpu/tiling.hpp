@@ -24,6 +24,7 @@ struct Tiling {
   int column_axis = 0;
   std::int64_t block_rows = 1;
   std::int64_t block_columns = 1;
+  std::int64_t task_elements = block_elements;
 
   [[nodiscard]] std::int64_t rows(const Shape& sizes) const {
     return row_axis == none ? 1 : sizes[row_axis];
@@ -48,9 +49,11 @@ struct Tiling {
            std::abs(access.stride(column_axis)) >= 8;
   }
 
-  static Tiling of(Kernel::Kind kind, const Launch& launch) {
+  /// Each element of the launch stands for `weight` of them.
+  static Tiling of(Kernel::Kind kind, const Launch& launch, std::int64_t weight) {
     const Shape& sizes = launch.sizes;
     Tiling tiling;
+    if (weight > 1) tiling.task_elements = block_elements / weight / square_side * square_side;
     tiling.column_axis = kind == Kernel::Kind::reduce ? best_vector_axis(launch) : sizes.rank() - 1;
     const bool is_serial_row = detail::contains(launch.serial, tiling.column_axis);
     // Serial work across the columns goes down the rows; otherwise the rows are independent.
@@ -69,7 +72,7 @@ struct Tiling {
     const bool is_spaced = std::ranges::any_of(launch.accesses, [&](const Access& access) {
       return std::abs(access.stride(tiling.column_axis)) > 1;
     });
-    std::int64_t widest = block_elements;
+    std::int64_t widest = tiling.task_elements;
     if (is_serial_down) widest = is_spaced ? 512 : 4096;
     const bool is_square =
         launch.serial == 0 && std::ranges::any_of(launch.accesses, [&](const Access& access) {
@@ -78,7 +81,7 @@ struct Tiling {
     if (is_square) widest = square_side;
     if (is_serial_row && kind != Kernel::Kind::reduce) widest = INT64_MAX;
     tiling.block_columns = std::min(sizes[tiling.column_axis], widest);
-    tiling.block_rows = std::max<std::int64_t>(block_elements / tiling.block_columns, 1);
+    tiling.block_rows = std::max<std::int64_t>(tiling.task_elements / tiling.block_columns, 1);
     if (is_square) tiling.block_rows = square_side;
     if (is_serial_down) {
       tiling.block_rows = kind == Kernel::Kind::reduce ? rows_per_partial_sum : tiling.rows(sizes);

@@ -55,7 +55,8 @@ class Interpreter final : public Routine {
     std::size_t bytes = 0;  ///< Of one lane.
     std::array<std::uint32_t, 3> args{};
     std::uint16_t stream = 0;
-    std::size_t place = 0;  ///< The offset of its lanes in the scratch, or among the constants.
+    std::int64_t offset = 0;  ///< From the current element of the stream, in bytes.
+    std::size_t place = 0;    ///< The offset of its lanes in the scratch, or among the constants.
     bool outlives_section = false;
     Combine combine = Combine::add;
     std::uint64_t identity = 0;
@@ -109,9 +110,11 @@ class Interpreter final : public Routine {
       const bool is_small_constant = last.op == Op::constant && last.bits < 8 * step.bytes;
       step.compute = lane_function(source.op, last.dtype, source.dtype, is_small_constant);
     } else {
+      const DType stored = streams_[source.parameter].dtype;
+      if (touches_memory(source.op))
+        step.offset = static_cast<std::int64_t>(source.bits) * size_of(stored);
       step.combine = source.combine();
-      step.move = traffic_function(source, streams_[source.parameter].dtype,
-                                   source.args[0] < section.begin);
+      step.move = traffic_function(source, stored, source.args[0] < section.begin);
     }
     return step;
   }
@@ -195,7 +198,8 @@ class Interpreter final : public Routine {
     const Program::Stream& stream = streams_[step.stream];
     const std::int64_t column_step =
         stream.stride == Stride::one ? size_of(stream.dtype) : cursor.column_step;
-    Traffic traffic{detail::advance(cursor.data, static_cast<std::int64_t>(first) * column_step),
+    const std::int64_t offset = static_cast<std::int64_t>(first) * column_step + step.offset;
+    Traffic traffic{detail::advance(cursor.data, offset),
                     column_step,
                     count,
                     block.scratch + step.place,

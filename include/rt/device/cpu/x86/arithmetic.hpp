@@ -75,6 +75,10 @@ class Arithmetic {
     }
   }
 
+  void negate(DType dtype, const Xmm& out, const Xmm& x) {
+    a_.vxorps(out, x, a_.splat(sign_bit(dtype), size_of(dtype)));
+  }
+
  private:
   // The predicates of vcmpps.
   static constexpr std::uint8_t is_equal = 0;
@@ -246,7 +250,7 @@ class Arithmetic {
       is_double ? a_.vroundpd(out, x, mode | 8U) : a_.vroundps(out, x, mode | 8U);
     };
     switch (step.op) {
-      case Op::negative: a_.vxorps(out, x, a_.splat(sign_bit(from), size_of(from))); break;
+      case Op::negative: negate(from, out, x); break;
       case Op::abs: a_.vandps(out, x, a_.splat(sign_bit(from) - 1, size_of(from))); break;
       case Op::round: round(0); break;
       case Op::floor: round(1); break;

@@ -9,7 +9,7 @@
 
 #include <rt/core/box.hpp>
 #include <rt/core/inline_vector.hpp>
-#include <rt/device/cpu/x86/streams.hpp>
+#include <rt/device/cpu/x86/squares.hpp>
 
 namespace rt::cpu::x86 {
 
@@ -26,7 +26,8 @@ class LoopWriter {
         code_(program.code),
         registers_(a_, program),
         arithmetic_(a_, registers_, code_),
-        streams_(a_, registers_, arithmetic_, program) {}
+        streams_(a_, registers_, arithmetic_, program),
+        squares_(a_, registers_, streams_, program) {}
 
   [[gnu::cold]] detail::Box<CodePages> write() {
     Xbyak::Label row;
@@ -71,6 +72,8 @@ class LoopWriter {
     std::size_t most_live = 1;
     std::size_t reductions = 0;
     for (std::uint32_t id = loop.begin; id < loop.end; ++id) {
+      // An unrolled row has work enough that does not wait.
+      if (touches_memory(code_[id].op) && code_[id].bits != 0) return 1;
       live -= deaths[id];
       if (is_reduction(code_[id].op)) {
         ++reductions;
@@ -189,6 +192,10 @@ class LoopWriter {
         registers_.set_home(id, a_.splat(lane_bits(step), lane_bytes(step.dtype)));
         continue;
       }
+      if (const std::uint32_t written = copies == 1 && !is_tail ? squares_.write(id) : 0) {
+        id += written - 1;
+        continue;
+      }
       if (copies > 1) registers_.share_operands(id);
       for (std::size_t copy = 0; copy < copies; ++copy) {
         registers_.begin(id, copy);
@@ -221,24 +228,34 @@ class LoopWriter {
     registers_.set_home(id, home);
   }
 
+  /// A float maximum is found as the minimum of the negations, whose NaNs and zeros cost less.
+  static bool is_negated(const Instruction& reduction) {
+    return reduction.op == Op::max && is_floating(reduction.dtype);
+  }
+  static Op op_of(const Instruction& reduction) {
+    return is_negated(reduction) ? Op::min : reduction.op;
+  }
+
   Xbyak::Address identity(const Instruction& reduction) {
-    return a_.splat(identity_of(reduction.op, reduction.dtype), size_of(reduction.dtype));
+    return a_.splat(identity_of(op_of(reduction), reduction.dtype), size_of(reduction.dtype));
   }
 
   void accumulate(std::uint32_t id, Lanes lanes) {
     const Instruction& step = code_[id];
     const Accumulator& accumulator = *std::ranges::find(accumulators_, id, &Accumulator::id);
     const Xmm& total = accumulator.copies[accumulator.turn ? 0 : lanes.copy];
-    Xmm value = registers_.read(step.args[0]);
+    Xmm value = is_negated(step) ? registers_.take(step.args[0]) : registers_.read(step.args[0]);
+    if (is_negated(step)) arithmetic_.negate(step.dtype, value, value);
     if (lanes.is_tail) {
       const Xmm padded = registers_.fresh(step.dtype);
       a_.vmovaps(padded, identity(step));
       a_.vblendvps(padded, padded, std::exchange(value, padded), streams_.tail_mask(step.dtype));
     }
     const auto combine = [&](const Xmm& into, const Xmm& other) {
-      arithmetic_.binary(combiner_of(step.op), step.dtype, into, into, other);
+      arithmetic_.binary(combiner_of(op_of(step)), step.dtype, into, into, other);
     };
     if (!accumulator.turn || lanes.copies == 1) return combine(total, value);
+
     lanes.copy == 0 ? a_.vmovaps(*accumulator.turn, value) : combine(*accumulator.turn, value);
     if (lanes.copy + 1 == lanes.copies) combine(total, *accumulator.turn);
   }
@@ -249,7 +266,7 @@ class LoopWriter {
     const detail::List<Xmm>& copies = accumulator.copies;
     const auto combine = [&](const Xmm& into, const Xmm& other) {
       registers_.begin(accumulator.id, 0);
-      arithmetic_.binary(combiner_of(step.op), step.dtype, into, into, other);
+      arithmetic_.binary(combiner_of(op_of(step)), step.dtype, into, into, other);
       registers_.end(nullptr);
     };
     for (std::size_t half = copies.size() / 2; half > 0; half /= 2) {
@@ -266,6 +283,7 @@ class LoopWriter {
       }
       combine(total, swapped);
     }
+    if (is_negated(step)) arithmetic_.negate(step.dtype, total, total);
     streams_.spread(step.dtype, total, Xmm(total.getIdx()));
     keep(accumulator.id, total);
     registers_.unpin(swapped);
@@ -279,6 +297,7 @@ class LoopWriter {
   Registers registers_;
   Arithmetic arithmetic_;
   Streams streams_;
+  Squares squares_;
   detail::List<Accumulator> accumulators_;
 };
 

@@ -68,15 +68,18 @@ class Streams {
   [[gnu::cold]] Xmm load(const Instruction& step, Lanes lanes) {
     const auto [stored, stride] = streams_[step.parameter];
     const Xmm out = registers_.fresh(step.dtype);
+    const bool is_even = stride == Stride::two && size_of(stored) == 4 && out.isYMM();
+    if (is_scattered(stride) && size_of(stored) >= 4 && !is_even) {
+      lanes.is_tail ? move_lanes(step, lanes, out) : blend_lanes(step, lanes, out);
+      return out;
+    }
     Xbyak::RegExp source = address(step, lanes);
     if (stride == Stride::zero) {
       broadcast(stored, out, source);
     } else if (stride == Stride::one && lanes.is_tail && size_of(stored) >= 4) {
       a_.vmaskmovps(out, tail_mask(step.dtype), a_.ptr[source]);
-    } else if (stride == Stride::two && size_of(stored) == 4 && out.isYMM()) {
+    } else if (is_even) {
       load_even(out, source, lanes.is_tail);
-    } else if (is_scattered(stride) && size_of(stored) >= 4) {
-      lanes.is_tail ? move_lanes(step, lanes, out) : blend_lanes(step, out);
     } else {
       if (is_scattered(stride) || lanes.is_tail) source = copy_lanes(step, lanes, source, true);
       extend(stored, out, a_.ptr[source]);
@@ -87,6 +90,7 @@ class Streams {
   [[gnu::cold]] void store(const Instruction& step, Lanes lanes) {
     const auto [stored, stride] = streams_[step.parameter];
     const Xmm value = registers_.read(step.args[0]);
+    if (is_scattered(stride) && size_of(stored) >= 4) return move_lanes(step, lanes, value);
     const Xbyak::RegExp target = address(step, lanes);
     if (stride == Stride::zero) {
       const Xmm low(registers_.fresh(float32).getIdx());
@@ -96,8 +100,7 @@ class Streams {
     } else if (stride == Stride::one && !lanes.is_tail) {
       truncate(stored, target, value);
     } else if (size_of(stored) >= 4) {
-      stride == Stride::one ? store_tail(target, value, size_of(stored))
-                            : move_lanes(step, lanes, value);
+      store_tail(target, value, size_of(stored));
     } else {
       truncate(stored, buffer_, value);
       copy_lanes(step, lanes, target, false);
@@ -143,6 +146,17 @@ class Streams {
     }
   }
 
+  /// The element of one lane of a scattered stream. To be called for each lane in turn.
+  [[gnu::noinline]] Xbyak::Address next_lane(const Instruction& step, Lanes lanes, int lane) {
+    if (lane == 0) {
+      address(step, lanes);
+      a_.mov(a_.rdx, column_step(step));
+    } else if (lane % 2 == 0) {
+      a_.lea(a_.rax, a_.ptr[a_.rax + a_.rdx * 2]);
+    }
+    return lane % 2 == 0 ? a_.ptr[a_.rax] : a_.ptr[a_.rax + a_.rdx];
+  }
+
   /// The first lane of `source` in every lane.
   void spread(DType dtype, const Xmm& out, const Xbyak::Operand& source) {
     lane_bytes(dtype) == 8 ? a_.vpbroadcastq(out, source) : a_.vpbroadcastd(out, source);
@@ -178,23 +192,20 @@ class Streams {
     a_.vpermpd(Xbyak::Ymm(out.getIdx()), out, 0b11011000);
   }
 
-  /// Loads a whole vector of scattered elements, from rax on. Broadcasts do not wait for each
+  /// Loads a whole vector of scattered elements. Broadcasts do not wait for each
   /// other, as insertions do.
-  [[gnu::noinline]] void blend_lanes(const Instruction& step, const Xmm& out) {
+  [[gnu::noinline]] void blend_lanes(const Instruction& step, Lanes lanes, const Xmm& out) {
     const DType stored = streams_[step.parameter].dtype;
     const int words = size_of(stored) / 4;
     const Xmm next = registers_.fresh(step.dtype);
-    a_.mov(a_.rdx, column_step(step));
     for (int lane = 0; lane < registers_.lanes(); ++lane) {
-      if (lane > 0 && lane % 2 == 0) a_.lea(a_.rax, a_.ptr[a_.rax + a_.rdx * 2]);
-      spread(stored, lane == 0 ? out : next,
-             lane % 2 == 0 ? a_.ptr[a_.rax] : a_.ptr[a_.rax + a_.rdx]);
+      spread(stored, lane == 0 ? out : next, next_lane(step, lanes, lane));
       if (lane > 0)
         a_.vblendps(out, out, next, static_cast<std::uint8_t>((2 * words - 1) << lane * words));
     }
   }
 
-  /// Loads or stores elements of 4 or 8 bytes one by one, from rax on.
+  /// Loads or stores elements of 4 or 8 bytes one by one.
   [[gnu::noinline]] void move_lanes(const Instruction& step, Lanes lanes, const Xmm& value) {
     const bool loads = step.op == Op::load;
     const bool is_wide = size_of(streams_[step.parameter].dtype) == 8;
@@ -203,17 +214,16 @@ class Streams {
     const Xmm high(registers_.fresh(float32).getIdx());
     if (loads) a_.vpxor(whole, whole, whole);
     loads ? a_.vpxor(high, high, high) : a_.vextracti128(high, whole, 1);
-    a_.mov(a_.rdx, column_step(step));
     Xbyak::Label done;
     for (int lane = 0; lane < registers_.lanes() - (lanes.is_tail ? 1 : 0); ++lane) {
       if (lane > 0 && lanes.is_tail) {
         a_.cmp(a_.rcx, static_cast<std::uint32_t>(-lane));
         a_.je(done);
       }
-      if (lane > 0) a_.add(a_.rax, a_.rdx);
+
       const Xmm half = lane < per_half ? Xmm(value.getIdx()) : high;
       const auto place = static_cast<std::uint8_t>(lane % per_half);
-      const Xbyak::Address element = a_.ptr[a_.rax];
+      const Xbyak::Address element = next_lane(step, lanes, lane);
       if (loads) {
         is_wide ? a_.vpinsrq(half, half, element, place) : a_.vpinsrd(half, half, element, place);
       } else {
@@ -258,6 +268,7 @@ class Streams {
   [[gnu::noinline]] Xbyak::RegExp address(const Instruction& step, Lanes lanes) {
     const auto [stored, stride] = streams_[step.parameter];
     const std::size_t skipped = lanes.copy * static_cast<std::size_t>(registers_.lanes());
+    const std::size_t offset = step.bits * static_cast<std::size_t>(size_of(stored));
     const Xbyak::Address stored_row = field(step.parameter, offsetof(Cursor, data));
     const bool is_held = step.parameter >= first_held_;
     const Xbyak::Reg64 row = is_held ? holder(step.parameter) : a_.rax;
@@ -265,12 +276,14 @@ class Streams {
       a_.lea(a_.rax, a_.ptr[a_.rsi + skipped]);
       a_.imul(a_.rax, column_step(step));
       is_held ? a_.add(a_.rax, row) : a_.add(a_.rax, stored_row);
+      if (offset != 0) a_.add(a_.rax, static_cast<std::uint32_t>(offset));
       return a_.rax;
     }
     // The copies follow each other, and keep rax.
     if (!is_held && (lanes.copy == 0 || step.op == Op::iota)) a_.mov(row, stored_row);
-    if (stride == Stride::zero) return row;
-    return row + a_.rsi * size_of(stored) + skipped * static_cast<std::size_t>(size_of(stored));
+    if (stride == Stride::zero) return row + offset;
+    return row + a_.rsi * size_of(stored) + offset +
+           skipped * static_cast<std::size_t>(size_of(stored));
   }
 
   /// Moves elements one by one between memory and the buffer, and returns the buffer.
