@@ -101,7 +101,8 @@ rt_add_test(rt_tests
   spatial_test.cpp
   tape_test.cpp
   transforms_test.cpp
-  values_test.cpp)
+  values_test.cpp
+  vectors_test.cpp)
 
 rt_add_test(rt_math_tests math_test.cpp LIBRARIES rt::saved_function)
 

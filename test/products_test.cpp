@@ -181,18 +181,20 @@ TEST_F(Products, LongAttentionTakesItsQueriesInBlocks) {
 }
 
 TEST_F(Products, NoVectorReadsPastItsTensor) {
-  for (std::int64_t n = 1; n <= 40; ++n) {
-    const Tensor w = before_a_wall(ctx, {3, n});
-    const Tensor bias = before_a_wall(ctx, {n});
-    const Tensor x = before_a_wall(ctx, {n % 7 + 1, 3});
-    const Binary layer = [&](In weight, In shift) { return matmul(x, weight) + shift; };
-    EXPECT_TRUE(identical(jit(layer)(w, bias), by_loops(x, w) + bias));
-    for (const std::int64_t step : {2, 3}) {
-      const Tensor spaced = before_a_wall(ctx, {step * (n - 1) + 1});
-      EXPECT_TRUE(identical(slice(spaced, 0, 0, spaced.size(), step) * 1,
-                            take(spaced, ctx.arange(n) * step)));
+  on_each_target([](AbstractContext& context) {
+    for (std::int64_t n = 1; n <= 40; ++n) {
+      const Tensor w = before_a_wall(context, {3, n});
+      const Tensor bias = before_a_wall(context, {n});
+      const Tensor x = before_a_wall(context, {n % 7 + 1, 3});
+      const Binary layer = [&](In weight, In shift) { return matmul(x, weight) + shift; };
+      EXPECT_TRUE(identical(jit(layer)(w, bias), by_loops(x, w) + bias));
+      for (const std::int64_t step : {2, 3}) {
+        const Tensor spaced = before_a_wall(context, {step * (n - 1) + 1});
+        EXPECT_TRUE(identical(slice(spaced, 0, 0, spaced.size(), step) * 1,
+                              take(spaced, context.arange(n) * step)));
+      }
     }
-  }
+  });
 }
 
 }  // namespace

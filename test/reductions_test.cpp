@@ -121,13 +121,14 @@ TEST(Reductions, GoDownAnyNumberOfRows) {
 }
 
 TEST(Reductions, ManyShortRowsAreSharedOutAndNotReadPastTheirEnd) {
-  const ContextPtr ctx = make_cpu();
-  for (std::int64_t length = 2; length <= 9; ++length) {
-    for (const std::int64_t rows : {128, 20'011}) {
-      const Tensor x = before_a_wall(*ctx, {rows, length});
-      EXPECT_TRUE(identical(astype(sum(x, 1), float64), row_sums_by_loops(x)));
+  on_each_target([](AbstractContext& ctx) {
+    for (std::int64_t length = 2; length <= 9; ++length) {
+      for (const std::int64_t rows : {128, 20'011}) {
+        const Tensor x = before_a_wall(ctx, {rows, length});
+        EXPECT_TRUE(identical(astype(sum(x, 1), float64), row_sums_by_loops(x)));
+      }
     }
-  }
+  });
 }
 
 }  // namespace

@@ -10,6 +10,11 @@
 
 #include <rt/rt.hpp>
 
+#if defined(__x86_64__) && !defined(RT_NO_XBYAK)
+#define RT_TEST_X86
+#include <rt/device/cpu/x86/avx512.hpp>
+#endif
+
 namespace rt::test {
 namespace {
 
@@ -60,20 +65,34 @@ ContextPtr make(Settings settings) {
       Options{.threads = settings.threads, .seed = settings.seed});
 }
 
+std::vector<Target> list_targets() {
+  std::vector<Target> all;
+#ifdef RT_TEST_X86
+  all.push_back({"x86", make<placement::Silent, Cpu<Roomy, X86Backend>>});
+  if (cpu::x86::Avx512Assembler::is_supported()) all.push_back({"avx512", make_avx512});
+#endif
+  all.push_back({"eigen", make<placement::Silent, Cpu<Roomy, EigenBackend>>});
+  all.push_back({"simulated", make_silent});
+  all.push_back({"async", [](Settings settings) {
+                   return ContextPtr(new Context<>(
+                       {.threads = settings.threads, .seed = settings.seed, .async = true}));
+                 }});
+  return all;
+}
+
 }  // namespace
 
 const std::vector<Target>& targets() {
-  static const std::vector<Target> all{
-#if defined(__x86_64__) && !defined(RT_NO_XBYAK)
-      {"x86", make<placement::Silent, Cpu<Roomy, X86Backend>>},
-#endif
-      {"eigen", make<placement::Silent, Cpu<Roomy, EigenBackend>>},
-      {"simulated", make_silent},
-      {"async", [](Settings settings) {
-         return ContextPtr(
-             new Context<>({.threads = settings.threads, .seed = settings.seed, .async = true}));
-       }}};
+  static const std::vector<Target> all = list_targets();
   return all;
+}
+
+ContextPtr make_avx512([[maybe_unused]] Settings settings) {
+#ifdef RT_TEST_X86
+  return make<placement::Silent, Cpu<Roomy, Avx512Backend>>(settings);
+#else
+  return nullptr;
+#endif
 }
 
 ContextPtr make_cpu(Settings settings) { return make<placement::Silent, Cpu<>>(settings); }

@@ -27,12 +27,15 @@ struct Target {
   ContextPtr (*make)(Settings);
 };
 
-/// Each CPU back end of this build, on memory that starts dirty and notices overruns; a
-/// simulated device; and the CPU in async mode.
+/// Each CPU back end that this build and this processor have, on memory that starts dirty and
+/// notices overruns; a simulated device; and the CPU in async mode.
 const std::vector<Target>& targets();
 
 /// `Context<>`
 ContextPtr make_cpu(Settings settings = {});
+
+/// The CPU with `Avx512Backend`, whatever the processor. Null in a build without Xbyak.
+ContextPtr make_avx512(Settings settings = {});
 
 /// A simulated device and then the CPU, under each placement policy.
 ContextPtr make_silent(Settings settings = {});

@@ -15,7 +15,7 @@ namespace rt::cpu::x86 {
 constexpr std::uint64_t negates_product = 1;
 constexpr std::uint64_t negates_addend = 2;
 
-/// Whether there is AVX2 code for an instruction, whose first argument has dtype `from`.
+/// Whether there is machine code for an instruction, whose first argument has dtype `from`.
 constexpr bool is_supported(const Instruction& step, DType from) {
   const auto is_long = [](DType dtype) { return dtype == int64 || dtype == uint64; };
   switch (step.op) {
@@ -32,10 +32,10 @@ constexpr bool is_supported(const Instruction& step, DType from) {
   }
 }
 
-/// Writes the scalar ops of a legal kernel in AVX2.
+/// Writes the scalar ops of a legal kernel.
 class Arithmetic {
   using Xmm = Xbyak::Xmm;
-  using Ymm = Xbyak::Ymm;
+
   using Operand = Xbyak::Operand;
 
  public:
@@ -120,9 +120,9 @@ class Arithmetic {
       case Op::subtract: return is_long ? a_.vpsubq(out, a, b) : a_.vpsubd(out, a, b);
       case Op::multiply:
         return is_long ? multiply_long(out, a, in_register(b, dtype)) : a_.vpmulld(out, a, b);
-      case Op::bitwise_and: return a_.vpand(out, a, b);
-      case Op::bitwise_or: return a_.vpor(out, a, b);
-      case Op::bitwise_xor: return a_.vpxor(out, a, b);
+      case Op::bitwise_and: return a_.vandps(out, a, b);
+      case Op::bitwise_or: return a_.vorps(out, a, b);
+      case Op::bitwise_xor: return a_.vxorps(out, a, b);
       case Op::shift_left: return is_long ? a_.vpsllvq(out, a, b) : a_.vpsllvd(out, a, b);
       default: return shift_right(dtype, out, a, b);
     }
@@ -147,11 +147,11 @@ class Arithmetic {
     if (dtype == uint64) return a_.vpsrlvq(out, a, count);
     const Xmm signs = registers_.fresh(int64);
     const Xmm magnitude = registers_.fresh(int64);
-    a_.vpxor(signs, signs, signs);
-    a_.vpcmpgtq(signs, signs, a);
-    a_.vpxor(magnitude, a, signs);
+    a_.vxorps(signs, signs, signs);
+    a_.compare_integers(signs, signs, a, 8, true);
+    a_.vxorps(magnitude, a, signs);
     a_.vpsrlvq(magnitude, magnitude, count);
-    a_.vpxor(out, magnitude, signs);
+    a_.vxorps(out, magnitude, signs);
   }
 
   /// A mask as wide as the operands, of where integer `a > b`.
@@ -159,12 +159,12 @@ class Arithmetic {
     const Xmm mask = registers_.fresh(dtype);
     if (is_unsigned_integer(dtype)) {
       const Xmm flipped = registers_.fresh(dtype);
-      a_.vpxor(mask, a, a_.splat(sign_bit(dtype), size_of(dtype)));
-      a_.vpxor(flipped, b, a_.splat(sign_bit(dtype), size_of(dtype)));
+      a_.vxorps(mask, a, a_.splat(sign_bit(dtype), size_of(dtype)));
+      a_.vxorps(flipped, b, a_.splat(sign_bit(dtype), size_of(dtype)));
       a = mask;
       b = flipped;
     }
-    size_of(dtype) == 8 ? a_.vpcmpgtq(mask, a, b) : a_.vpcmpgtd(mask, a, b);
+    a_.compare_integers(mask, a, b, size_of(dtype), true);
     return mask;
   }
 
@@ -172,8 +172,10 @@ class Arithmetic {
                double b_value) {
     if (dtype == int32) return is_max ? a_.vpmaxsd(out, a, b) : a_.vpminsd(out, a, b);
     if (dtype == uint32) return is_max ? a_.vpmaxud(out, a, b) : a_.vpminud(out, a, b);
-    if (is_integer(dtype))
-      return a_.vblendvps(out, a, b, is_max ? greater(dtype, b, a) : greater(dtype, a, b));
+    if (is_integer(dtype)) {
+      a_.set_mask(is_max ? greater(dtype, b, a) : greater(dtype, a, b));
+      return a_.blend(out, a, b);
+    }
     // This gives `second` on a tie or a NaN.
     const auto pick = [&](const Xmm& into, const Xmm& first, const Xmm& second) {
       if (dtype == float32)
@@ -197,16 +199,15 @@ class Arithmetic {
 
   Xmm compare_floats(std::uint8_t predicate, DType dtype, const Xmm& a, const Xmm& b) {
     const Xmm mask = registers_.fresh(dtype);
-    dtype == float64 ? a_.vcmppd(mask, a, b, predicate) : a_.vcmpps(mask, a, b, predicate);
+    a_.compare_floats(mask, a, b, size_of(dtype), predicate);
     return mask;
   }
 
   Xmm compare_integers(Op op, DType dtype, const Xmm& a, const Xmm& b) {
     if (op == Op::less) return greater(dtype, b, a);
     const Xmm mask = op == Op::less_equal ? greater(dtype, a, b) : registers_.fresh(dtype);
-    if (op != Op::less_equal)
-      size_of(dtype) == 8 ? a_.vpcmpeqq(mask, a, b) : a_.vpcmpeqd(mask, a, b);
-    if (op != Op::equal) a_.vpxor(mask, mask, a_.splat(UINT64_MAX, 8));
+    if (op != Op::less_equal) a_.compare_integers(mask, a, b, size_of(dtype), false);
+    if (op != Op::equal) a_.vxorps(mask, mask, a_.splat(UINT64_MAX, 8));
     return mask;
   }
 
@@ -216,15 +217,8 @@ class Arithmetic {
       predicate = op == Op::less ? is_less : is_less_equal;
     const Xmm mask = is_floating(dtype) ? compare_floats(predicate, dtype, a, b)
                                         : compare_integers(op, dtype, a, b);
-    return size_of(dtype) == 8 ? low_halves(mask, mask) : mask;
-  }
-
-  /// The low 32 bits of four 64-bit lanes.
-  Xmm low_halves(const Xmm& out, const Xmm& wide) {
-    const Ymm packed(out.getIdx());
-    a_.vpshufd(packed, Ymm(wide.getIdx()), 0b1000);
-    a_.vpermq(packed, packed, 0b1000);
-    return Xmm(out.getIdx());
+    if (size_of(dtype) == 8) a_.narrow_longs(mask, mask);
+    return registers_.sized(mask.getIdx(), bool_);
   }
 
   Xmm select(const Instruction& step) {
@@ -237,17 +231,18 @@ class Arithmetic {
     if (if_true.op == Op::constant && if_true.bits == 0) {
       a_.vandnps(result, mask, otherwise);
     } else {
-      a_.vblendvps(result, otherwise, chosen.operand(), mask);
+      a_.set_mask(mask);
+      a_.blend(result, otherwise, chosen.operand());
     }
     return result;
   }
 
   Xmm unary(const Instruction& step, DType from, const Xmm& x) {
     const Xmm out = registers_.fresh(step.dtype);
-    const Xmm halves(out.getIdx());
+    const Xmm halves = Assembler::resized(out, 2 * registers_.lanes());
     const bool is_double = from == float64;
     const auto round = [&](std::uint8_t mode) {  // Bit 3 silences the inexact flag.
-      is_double ? a_.vroundpd(out, x, mode | 8U) : a_.vroundps(out, x, mode | 8U);
+      a_.round(out, x, size_of(from), mode | 8U);
     };
     switch (step.op) {
       case Op::negative: negate(from, out, x); break;
@@ -258,8 +253,7 @@ class Arithmetic {
       case Op::trunc: round(3); break;
       case Op::sqrt: is_double ? a_.vsqrtpd(out, x) : a_.vsqrtps(out, x); break;
       case Op::from_half:
-        a_.vpackusdw(out, x, x);
-        if (out.isYMM()) a_.vpermq(Ymm(out.getIdx()), out, 0b1000);
+        a_.narrow_words(out, x, 2, registers_.fresh(from));
         a_.vcvtph2ps(out, halves);
         break;
       case Op::to_half:
@@ -276,7 +270,7 @@ class Arithmetic {
     if (from == float64) return to == int32 ? a_.vcvttpd2dq(out, x) : a_.vcvtpd2ps(out, x);
     if (is_floating(to)) return to == float32 ? a_.vcvtdq2ps(out, x) : a_.vcvtdq2pd(out, x);
     if (to == int64) return from == int32 ? a_.vpmovsxdq(out, x) : a_.vpmovzxdq(out, x);
-    low_halves(out, x);
+    a_.narrow_longs(out, x);
   }
 
   /// The instruction overwrites one operand, so it takes one that is not needed again if it can.

@@ -10,6 +10,7 @@
 #include <rt/core/append_only_map.hpp>
 #include <rt/core/box.hpp>
 #include <rt/device/cpu/eigen/backend.hpp>
+#include <rt/device/cpu/x86/avx2.hpp>
 #include <rt/device/cpu/x86/contract.hpp>
 #include <rt/device/cpu/x86/loops.hpp>
 #include <rt/device/cpu/x86/strip.hpp>
@@ -36,19 +37,23 @@ class GeneratedRoutine final : public Routine {
 /// AVX2 or a host that forbids executable memory.
 class X86Backend {
  public:
+  X86Backend() = default;
+
   std::string name() {
-    return strip_function({}) != EigenBackend::strip_function({}) ? "AVX2" : EigenBackend::name();
+    const bool generates = strip_function({}) != EigenBackend::strip_function({});
+    return generates ? std::string(make_assembler_()->name()) : EigenBackend::name();
   }
 
   [[nodiscard]] std::unique_ptr<cpu::Routine> compile(const cpu::Program& program) const {
     const auto is_supported = [&](const Instruction& step) {
       return cpu::x86::is_supported(step, program.code[step.args[0]].dtype);
     };
-    if (has_avx2_ && std::ranges::all_of(program.code, is_supported)) {
+    if (make_assembler_ != nullptr && std::ranges::all_of(program.code, is_supported)) {
       cpu::Program contracted = program;
       cpu::x86::contract_products(contracted);
       cpu::x86::contract_conversions(contracted);
-      cpu::x86::LoopWriter writer(contracted);
+      const detail::Box assembler = make_assembler_();
+      cpu::x86::LoopWriter writer(*assembler, contracted);
       if (auto pages = writer.write()) {
         return std::make_unique<cpu::x86::GeneratedRoutine>(std::move(pages),
                                                             writer.scratch_bytes());
@@ -59,21 +64,30 @@ class X86Backend {
 
   cpu::StripFunction strip_function(cpu::Tile tile) {
     const Pages& pages = strips_.get(tile, std::size_t{7} * tile.edge + tile.rows, [&] {
-      return has_avx2_ ? cpu::x86::StripWriter(tile).write() : nullptr;
+      return make_assembler_ != nullptr ? cpu::x86::StripWriter(*make_assembler_(), tile).write()
+                                        : nullptr;
     });
     return pages ? pages->entry<cpu::StripFunction>() : EigenBackend::strip_function(tile);
+  }
+
+ protected:
+  using MakeAssembler = detail::Box<cpu::x86::Assembler> (*)();
+
+  /// Null on a processor that cannot run its code.
+  template <class InstructionSet>
+  static MakeAssembler if_supported() {
+    if (!InstructionSet::is_supported()) return nullptr;
+    return [] { return detail::Box<cpu::x86::Assembler>(new InstructionSet()); };
+  }
+
+  explicit X86Backend(MakeAssembler preferred) {
+    if (preferred != nullptr) make_assembler_ = preferred;
   }
 
  private:
   using Pages = detail::Box<cpu::x86::CodePages>;
 
-  // Every processor with these two also has F16C.
-  static bool detect_avx2() {
-    __builtin_cpu_init();
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  }
-
-  bool has_avx2_ = detect_avx2();
+  MakeAssembler make_assembler_ = if_supported<cpu::x86::Avx2Assembler>();
   detail::AppendOnlyMap<cpu::Tile, Pages, 32> strips_;
 };
 

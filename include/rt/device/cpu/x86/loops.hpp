@@ -21,9 +21,10 @@ class LoopWriter {
   using Xmm = Xbyak::Xmm;
 
  public:
-  explicit LoopWriter(const Program& program)
+  LoopWriter(Assembler& assembler, const Program& program)
       : program_(program),
         code_(program.code),
+        a_(assembler),
         registers_(a_, program),
         arithmetic_(a_, registers_, code_),
         streams_(a_, registers_, arithmetic_, program),
@@ -82,10 +83,11 @@ class LoopWriter {
         ++deaths[registers_.last_use(id)];
       }
     }
-    if (is_long(loop) && reductions <= 2 && Registers::max_copies * most_live + reductions <= 20)
+    const std::size_t room = static_cast<std::size_t>(a_.vector_registers()) + 4;
+    if (is_long(loop) && reductions <= 2 && Registers::max_copies * most_live + reductions <= room)
       return Registers::max_copies;
     std::size_t copies = 4;
-    while (copies > 1 && (copies * (most_live + reductions) > 20 || copies * reductions > 8))
+    while (copies > 1 && (copies * (most_live + reductions) > room || copies * reductions > 8))
       copies /= 2;
     return copies;
   }
@@ -249,7 +251,8 @@ class LoopWriter {
     if (lanes.is_tail) {
       const Xmm padded = registers_.fresh(step.dtype);
       a_.vmovaps(padded, identity(step));
-      a_.vblendvps(padded, padded, std::exchange(value, padded), streams_.tail_mask(step.dtype));
+      streams_.mask_tail(step.dtype);
+      a_.blend(padded, padded, std::exchange(value, padded));
     }
     const auto combine = [&](const Xmm& into, const Xmm& other) {
       arithmetic_.binary(combiner_of(op_of(step)), step.dtype, into, into, other);
@@ -274,26 +277,22 @@ class LoopWriter {
     }
     if (accumulator.earlier) add_earlier(accumulator, *accumulator.earlier);
     const Xmm& total = copies[0];
-    const Xmm swapped = registers_.pin(step.dtype);
-    for (int bytes = total.isYMM() ? 16 : 8; bytes >= size_of(step.dtype); bytes /= 2) {
-      if (bytes == 16) {
-        a_.vperm2f128(Xbyak::Ymm(swapped.getIdx()), Xbyak::Ymm(total.getIdx()), total, 1);
-      } else {
-        a_.vpshufd(swapped, total, bytes == 8 ? 0b01001110 : 0b10110001);
-      }
-      combine(total, swapped);
+    const Xmm upper = registers_.pin(step.dtype);
+    for (int bytes = Assembler::bytes_of(total) / 2; bytes >= size_of(step.dtype); bytes /= 2) {
+      a_.move_down(upper, total, bytes);
+      combine(total, upper);
     }
     if (is_negated(step)) arithmetic_.negate(step.dtype, total, total);
-    streams_.spread(step.dtype, total, Xmm(total.getIdx()));
+    a_.spread(total, Xmm(total.getIdx()), size_of(step.dtype));
     keep(accumulator.id, total);
-    registers_.unpin(swapped);
+    registers_.unpin(upper);
     if (accumulator.turn) registers_.unpin(*accumulator.turn);
     for (const Xmm& copy : copies) registers_.unpin(copy);
   }
 
   const Program& program_;
   const std::vector<Instruction>& code_;
-  Assembler a_;
+  Assembler& a_;
   Registers registers_;
   Arithmetic arithmetic_;
   Streams streams_;

@@ -25,34 +25,37 @@ struct Location {
   }
 };
 
-/// Assigns the 16 vector registers while code is written, one instruction at a time.
+/// Assigns the vector registers while code is written, one instruction at a time.
 ///
 /// A loop body is written for several vectors at once, so each value has up to `max_copies`
 /// copies. What is the same along the row has one home in memory instead. When registers run out,
 /// the value that is needed latest goes to the scratch memory, whose base is r9.
 class Registers {
  public:
-  static constexpr std::size_t count = 16;
   static constexpr std::size_t max_copies = 6;
 
   Registers(Assembler& assembler, const Program& program)
-      : asm_(assembler), code_(program.code), users_(code_.size()), values_(code_.size()) {
+      : asm_(assembler),
+        code_(program.code),
+        users_(code_.size()),
+        values_(code_.size()),
+        registers_(static_cast<std::size_t>(assembler.vector_registers())),
+        lanes_(assembler.vector_bytes() / 4) {
     for (std::uint32_t id = 0; id < code_.size(); ++id) {
       for (const std::uint32_t arg : code_[id].inputs()) users_[arg].push_back(id);
-      if (lane_bytes(code_[id].dtype) == 8) lanes_ = 4;
+      if (lane_bytes(code_[id].dtype) == 8) lanes_ = asm_.vector_bytes() / 8;
     }
   }
 
-  /// 8, or 4 if any value has 64 bits; 32-bit values then take half of a register.
+  /// As many as a register has of the widest value. Narrower ones then take half of a register.
   [[nodiscard]] int lanes() const { return lanes_; }
-  [[nodiscard]] std::size_t scratch_bytes() const { return slots_ * Assembler::vector_bytes; }
+  [[nodiscard]] std::size_t scratch_bytes() const { return asm_.offset_of(slots_); }
   [[nodiscard]] std::uint32_t last_use(std::uint32_t id) const {
     return users_[id].empty() ? id : users_[id].back();
   }
 
   [[nodiscard]] Xbyak::Xmm sized(int index, DType dtype) const {
-    const bool is_full = lanes_ * lane_bytes(dtype) == Assembler::vector_bytes;
-    return {is_full ? Xbyak::Operand::YMM : Xbyak::Operand::XMM, index};
+    return Assembler::resized(Xbyak::Xmm(index), lanes_ * lane_bytes(dtype));
   }
 
   /// Scratch memory for one vector, for good.
@@ -77,7 +80,7 @@ class Registers {
   [[gnu::noinline]] Xbyak::Xmm fresh(DType dtype) {
     int best = -1;
     std::size_t latest = 0;
-    for (int index = 0; index < static_cast<int>(count); ++index) {
+    for (int index = 0; index < asm_.vector_registers(); ++index) {
       const Register& candidate = at(index);
       if (candidate.is_locked || candidate.is_pinned) continue;
       const std::size_t next = candidate.is_full ? next_use(candidate) : SIZE_MAX;
@@ -170,13 +173,13 @@ class Registers {
     std::size_t copy = 0;
   };
 
-  Register& at(int index) { return registers_.at(static_cast<std::size_t>(index)); }
+  Register& at(int index) { return registers_[static_cast<std::size_t>(index)]; }
   Copy& copy_of(std::uint32_t id) { return values_[id].copies.at(copy_); }
   [[nodiscard]] const Copy& copy_of(std::uint32_t id) const { return values_[id].copies.at(copy_); }
   [[nodiscard]] bool dies(std::uint32_t id) const { return last_use(id) == current_; }
 
-  static Xbyak::RegExp slot_address(std::size_t slot) {
-    return Xbyak::Reg64(Xbyak::Operand::R9) + slot * Assembler::vector_bytes;
+  [[nodiscard]] Xbyak::RegExp slot_address(std::size_t slot) const {
+    return asm_.r9 + asm_.offset_of(slot);
   }
 
   [[gnu::noinline]] Xbyak::Xmm duplicate(std::uint32_t id) {
@@ -211,7 +214,7 @@ class Registers {
       if (free_slots_.empty()) free_slots_.push_back(slots_++);
       value.slot = free_slots_.back();
       free_slots_.pop_back();
-      asm_.vmovaps(asm_.ptr[slot_address(*value.slot)], Xbyak::Ymm(index));
+      asm_.vmovaps(asm_.ptr[slot_address(*value.slot)], asm_.vector(index));
     }
     value.reg = -1;
     holder.is_full = false;
@@ -221,10 +224,11 @@ class Registers {
   const std::vector<Instruction>& code_;
   detail::List<detail::List<std::uint32_t>> users_;
   detail::List<Value> values_;
-  std::array<Register, count> registers_{};
+  detail::List<Register> registers_;
+  int lanes_;
   detail::List<std::size_t> free_slots_;
   std::size_t slots_ = 0;
-  int lanes_ = 8;
+
   std::uint32_t current_ = 0;
   std::size_t copy_ = 0;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -34,7 +35,8 @@ class Squares {
       ++count;
     }
     // The last loads of a row share a square with some that are done, or else leave a gap in it.
-    const std::uint32_t again = first.bits == 0 ? 0 : side_ - count;
+    const auto again =
+        static_cast<std::uint32_t>(std::min<std::uint64_t>(side_ - count, first.bits));
     if (count < side_ && (first.op == Op::store || count + again < 3 || count == 1)) return 0;
     first.bits -= again;
 
@@ -46,7 +48,7 @@ class Squares {
     registers_.begin(id, 0);
     const Square rows = fresh(first.dtype);
     if (first.op == Op::store) transpose(values, rows, first.dtype);
-    count + again < side_ ? load_triples(first, rows) : move(first, rows);
+    move(first, rows, count + again < side_);
     if (first.op == Op::load) transpose(rows, rows, first.dtype);
     for (std::uint32_t i = 0; i < count; ++i) {
       registers_.begin(id + i, 0);
@@ -65,30 +67,26 @@ class Squares {
   }
 
   /// The lanes take turns at the registers, and then go on to their next 16 bytes.
-  void move(const Instruction& step, const Square& rows) {
+  void move(const Instruction& step, const Square& rows, bool has_gap) {
+    const Xmm spare(registers_.fresh(float32).getIdx());
+    if (has_gap) {
+      const Xmm mask(registers_.fresh(float32).getIdx());
+      a_.vmovaps(mask, a_.ptr[a_.constant(Assembler::leading_ones(3))]);
+      a_.set_mask(mask);
+    }
     for (int lane = 0; lane < registers_.lanes(); ++lane) {
       const Xbyak::Address row = streams_.next_lane(step, {}, lane);
       const Xmm& whole = rows.at(static_cast<std::size_t>(lane) % side_);
       const Xmm low(whole.getIdx());
-      const auto piece = static_cast<std::uint8_t>(static_cast<std::uint32_t>(lane) / side_);
-      const Xbyak::Ymm both(whole.getIdx());
-      if (step.op == Op::load) {
-        piece == 0 ? a_.vmovups(low, row) : a_.vinsertf128(both, both, row, piece);
+      const int piece = lane / static_cast<int>(side_);
+      if (step.op == Op::store) {
+        piece == 0 ? a_.vmovups(row, low) : a_.extract_piece(row, whole, piece);
+      } else if (has_gap) {
+        a_.load_masked(piece == 0 ? low : spare, row);
+        if (piece > 0) a_.insert_piece(whole, spare, piece);
       } else {
-        piece == 0 ? a_.vmovups(row, low) : a_.vextractf128(row, both, piece);
+        piece == 0 ? a_.vmovups(low, row) : a_.insert_piece(whole, row, piece);
       }
-    }
-  }
-
-  void load_triples(const Instruction& step, const Square& rows) {
-    const Xmm mask(registers_.fresh(float32).getIdx());
-    const Xmm spare(registers_.fresh(float32).getIdx());
-    a_.vmovaps(mask, a_.ptr[a_.constant({UINT64_MAX, UINT32_MAX})]);
-    for (int lane = 0; lane < registers_.lanes(); ++lane) {
-      const Xbyak::Ymm whole(rows.at(static_cast<std::size_t>(lane % 4)).getIdx());
-      a_.vmaskmovps(lane < 4 ? Xmm(whole.getIdx()) : spare, mask,
-                    streams_.next_lane(step, {}, lane));
-      if (lane >= 4) a_.vinsertf128(whole, whole, spare, 1);
     }
   }
 

@@ -58,17 +58,18 @@ class Streams {
     for (std::size_t stream = streams_.size(); stream-- > first_held_;) a_.pop(holder(stream));
   }
 
-  /// All ones in the lanes that a tail has.
-  Xmm tail_mask(DType dtype) {
+  /// Makes the assembler's mask that of the lanes that a tail has.
+  void mask_tail(DType dtype) {
     const Xmm mask = registers_.fresh(dtype);
     a_.vmovups(mask, a_.ptr[end_of_ones_ + a_.rcx * lane_bytes(dtype)]);
-    return mask;
+    a_.set_mask(mask);
   }
 
   [[gnu::cold]] Xmm load(const Instruction& step, Lanes lanes) {
     const auto [stored, stride] = streams_[step.parameter];
     const Xmm out = registers_.fresh(step.dtype);
-    const bool is_even = stride == Stride::two && size_of(stored) == 4 && out.isYMM();
+    const bool is_even = stride == Stride::two && size_of(stored) == 4 &&
+                         Assembler::bytes_of(out) == a_.vector_bytes();
     if (is_scattered(stride) && size_of(stored) >= 4 && !is_even) {
       lanes.is_tail ? move_lanes(step, lanes, out) : blend_lanes(step, lanes, out);
       return out;
@@ -77,7 +78,8 @@ class Streams {
     if (stride == Stride::zero) {
       broadcast(stored, out, source);
     } else if (stride == Stride::one && lanes.is_tail && size_of(stored) >= 4) {
-      a_.vmaskmovps(out, tail_mask(step.dtype), a_.ptr[source]);
+      mask_tail(step.dtype);
+      a_.load_masked(out, a_.ptr[source]);
     } else if (is_even) {
       load_even(out, source, lanes.is_tail);
     } else {
@@ -94,7 +96,7 @@ class Streams {
     const Xbyak::RegExp target = address(step, lanes);
     if (stride == Stride::zero) {
       const Xmm low(registers_.fresh(float32).getIdx());
-      if (stored == float16) a_.vcvtps2ph(low, value, 0);
+      if (stored == float16) a_.vcvtps2ph(low, Xmm(value.getIdx()), 0);
       a_.vmovq(a_.rdx, stored == float16 ? low : Xmm(value.getIdx()));
       a_.mov(a_.ptr[target], element_register(stored));
     } else if (stride == Stride::one && !lanes.is_tail) {
@@ -113,15 +115,16 @@ class Streams {
     const Xmm out = registers_.fresh(dtype);
     a_.lea(a_.rax, a_.ptr[address(step, lanes)]);
     a_.vmovq(Xmm(out.getIdx()), a_.rax);
-    spread(dtype, out, Xmm(out.getIdx()));
+    a_.spread(out, Xmm(out.getIdx()), size_of(dtype));
     if (stride == Stride::zero) return out;
     const Xmm offsets = registers_.fresh(dtype);
-    constexpr Assembler::Vector narrow{0x100000000, 0x300000002, 0x500000004, 0x700000006};
-    a_.vmovaps(offsets,
-               a_.ptr[a_.constant(dtype == int64 ? Assembler::Vector{0, 1, 2, 3} : narrow)]);
+    Assembler::Vector counting{};
+    for (std::uint64_t i = 0; i < counting.size(); ++i)
+      counting.at(i) = size_of(dtype) == 8 ? i : (2 * i + 1) << 32 | 2 * i;
+    a_.vmovaps(offsets, a_.ptr[a_.constant(counting)]);
     if (is_scattered(stride)) {
       const Xmm spacing = registers_.fresh(dtype);
-      spread(dtype, spacing, a_.ptr[column_step(step).getRegExp()]);
+      a_.spread(spacing, a_.ptr[column_step(step).getRegExp()], size_of(dtype));
       arithmetic_.binary(Op::multiply, dtype, offsets, offsets, spacing);
     }
     arithmetic_.binary(Op::add, dtype, out, out, offsets);
@@ -157,11 +160,6 @@ class Streams {
     return lane % 2 == 0 ? a_.ptr[a_.rax] : a_.ptr[a_.rax + a_.rdx];
   }
 
-  /// The first lane of `source` in every lane.
-  void spread(DType dtype, const Xmm& out, const Xbyak::Operand& source) {
-    lane_bytes(dtype) == 8 ? a_.vpbroadcastq(out, source) : a_.vpbroadcastd(out, source);
-  }
-
  private:
   using Name = Xbyak::Operand;
   static constexpr std::array holders{Name::RBX, Name::RBP, Name::R12,
@@ -182,78 +180,86 @@ class Streams {
   /// The second load starts at the last element of the first, so as to end at one that exists.
   void load_even(const Xmm& out, const Xbyak::RegExp& source, bool is_tail) {
     const Xmm second = registers_.fresh(float32);
-    for (const std::size_t offset : {0U, 28U}) {
+    for (const std::size_t offset : {std::size_t{0}, a_.offset_of(1) - 4}) {
       const Xmm& into = offset == 0 ? out : second;
-      if (is_tail) a_.vmovups(into, a_.ptr[end_of_ones_ + a_.rcx * 8 + 4 + offset]);
-      is_tail ? a_.vmaskmovps(into, into, a_.ptr[source + offset])
-              : a_.vmovups(into, a_.ptr[source + offset]);
+      if (is_tail) {
+        a_.vmovups(into, a_.ptr[end_of_ones_ + a_.rcx * 8 + 4 + offset]);
+        a_.set_mask(into);
+        a_.load_masked(into, a_.ptr[source + offset]);
+      } else {
+        a_.vmovups(into, a_.ptr[source + offset]);
+      }
     }
     a_.vshufps(out, out, second, 0b11011000);
-    a_.vpermpd(Xbyak::Ymm(out.getIdx()), out, 0b11011000);
+    a_.unzip(out, second);
   }
 
   /// Loads a whole vector of scattered elements. Broadcasts do not wait for each
   /// other, as insertions do.
   [[gnu::noinline]] void blend_lanes(const Instruction& step, Lanes lanes, const Xmm& out) {
-    const DType stored = streams_[step.parameter].dtype;
-    const int words = size_of(stored) / 4;
-    const Xmm next = registers_.fresh(step.dtype);
-    for (int lane = 0; lane < registers_.lanes(); ++lane) {
-      spread(stored, lane == 0 ? out : next, next_lane(step, lanes, lane));
-      if (lane > 0)
-        a_.vblendps(out, out, next, static_cast<std::uint8_t>((2 * words - 1) << lane * words));
-    }
+    const int size = size_of(step.dtype);
+    const Xmm spare = registers_.fresh(step.dtype);
+    a_.spread(out, next_lane(step, lanes, 0), size);
+    for (int lane = 1; lane < registers_.lanes(); ++lane)
+      a_.load_lane(out, next_lane(step, lanes, lane), size, lane, spare);
   }
 
-  /// Loads or stores elements of 4 or 8 bytes one by one.
+  /// Loads or stores elements of 4 or 8 bytes one by one, through pieces of 16 bytes.
   [[gnu::noinline]] void move_lanes(const Instruction& step, Lanes lanes, const Xmm& value) {
     const bool loads = step.op == Op::load;
-    const bool is_wide = size_of(streams_[step.parameter].dtype) == 8;
-    const int per_half = is_wide ? 2 : 4;
-    const Xbyak::Ymm whole(value.getIdx());
-    const Xmm high(registers_.fresh(float32).getIdx());
-    if (loads) a_.vpxor(whole, whole, whole);
-    loads ? a_.vpxor(high, high, high) : a_.vextracti128(high, whole, 1);
+    const int per_piece = 16 / size_of(step.dtype);
+    const Xmm spare(registers_.fresh(float32).getIdx());
     Xbyak::Label done;
-    for (int lane = 0; lane < registers_.lanes() - (lanes.is_tail ? 1 : 0); ++lane) {
-      if (lane > 0 && lanes.is_tail) {
-        a_.cmp(a_.rcx, static_cast<std::uint32_t>(-lane));
-        a_.je(done);
+    for (int index = 0; index < registers_.lanes() / per_piece; ++index) {
+      const Xmm piece = index == 0 ? Xmm(value.getIdx()) : spare;
+      if (loads) a_.vxorps(piece, piece, piece);
+      if (!loads && index > 0) a_.extract_piece(piece, value, index);
+      Xbyak::Label piece_done;
+      for (int place = 0; place < per_piece; ++place) {
+        const int lane = index * per_piece + place;
+        if (lane > 0 && lanes.is_tail) {
+          a_.cmp(a_.rcx, static_cast<std::uint32_t>(-lane));
+          a_.jge(place == 0 ? done : piece_done);
+        }
+        move_lane(step, piece, static_cast<std::uint8_t>(place), next_lane(step, lanes, lane));
       }
-
-      const Xmm half = lane < per_half ? Xmm(value.getIdx()) : high;
-      const auto place = static_cast<std::uint8_t>(lane % per_half);
-      const Xbyak::Address element = next_lane(step, lanes, lane);
-      if (loads) {
-        is_wide ? a_.vpinsrq(half, half, element, place) : a_.vpinsrd(half, half, element, place);
-      } else {
-        is_wide ? a_.vpextrq(element, half, place) : a_.vpextrd(element, half, place);
-      }
+      a_.L(piece_done);
+      if (loads && index > 0) a_.insert_piece(value, piece, index);
     }
     a_.L(done);
-    if (loads && value.isYMM()) a_.vinserti128(whole, whole, high, 1);
   }
 
-  /// In pieces of 16, 8 and 4 bytes, which later loads can take from the store queue.
+  void move_lane(const Instruction& step, const Xmm& piece, std::uint8_t place,
+                 const Xbyak::Address& element) {
+    const bool is_wide = size_of(step.dtype) == 8;
+    if (step.op == Op::load) {
+      is_wide ? a_.vpinsrq(piece, piece, element, place) : a_.vpinsrd(piece, piece, element, place);
+    } else {
+      is_wide ? a_.vpextrq(element, piece, place) : a_.vpextrd(element, piece, place);
+    }
+  }
+
+  /// In pieces of half a vector and less, which later loads can take from the store queue.
   [[gnu::noinline]] void store_tail(const Xbyak::RegExp& target, const Xmm& value, int size) {
-    const Xmm rest(registers_.fresh(float32).getIdx());
+    const Xmm rest = registers_.fresh(size == 8 ? float64 : float32);
     a_.lea(a_.rax, a_.ptr[target]);
     a_.imul(a_.edx, a_.ecx, -size);
-    a_.vmovaps(rest, Xmm(value.getIdx()));
-    for (int piece = value.isYMM() ? 16 : 8; piece >= size; piece /= 2) {
+    a_.vmovaps(rest, value);
+    for (int bytes = Assembler::bytes_of(value) / 2; bytes >= size; bytes /= 2) {
       Xbyak::Label next;
-      a_.test(a_.edx, static_cast<std::uint32_t>(piece));
+      a_.test(a_.edx, static_cast<std::uint32_t>(bytes));
       a_.jz(next);
-      if (piece == 16) {
-        a_.vmovups(a_.ptr[a_.rax], rest);
-        a_.vextracti128(rest, Xbyak::Ymm(value.getIdx()), 1);
-      } else {
-        piece == 8 ? a_.vmovq(a_.ptr[a_.rax], rest) : a_.vmovd(a_.ptr[a_.rax], rest);
-        a_.vpshufd(rest, rest, 0b1110);
-      }
-      a_.add(a_.rax, static_cast<std::uint32_t>(piece));
+      store_start(a_.rax, rest, bytes);
+      a_.move_down(rest, rest, bytes);
+      a_.add(a_.rax, static_cast<std::uint32_t>(bytes));
       a_.L(next);
     }
+  }
+
+  [[gnu::noinline]] void store_start(const Xbyak::RegExp& target, const Xmm& value, int bytes) {
+    const Xmm start = Assembler::resized(value, bytes);
+    if (bytes >= 16) return a_.vmovups(a_.ptr[target], start);
+    bytes == 8 ? a_.vmovq(a_.ptr[target], start) : a_.vmovd(a_.ptr[target], start);
   }
 
   [[nodiscard]] Xbyak::Address column_step(const Instruction& step) const {
@@ -308,8 +314,8 @@ class Streams {
   }
 
   void broadcast(DType stored, const Xmm& out, const Xbyak::RegExp& source) {
-    if (size_of(stored) >= 4) return spread(stored, out, a_.ptr[source]);
-    const Xmm packed(out.getIdx());
+    if (size_of(stored) >= 4) return a_.spread(out, a_.ptr[source], size_of(stored));
+    const Xmm packed = Assembler::resized(out, size_of(stored) * registers_.lanes());
     size_of(stored) == 1 ? a_.vpbroadcastb(packed, a_.ptr[source])
                          : a_.vpbroadcastw(packed, a_.ptr[source]);
     extend(stored, out, packed);
@@ -330,20 +336,9 @@ class Streams {
     const int size = size_of(stored);
     if (size >= 4) return a_.vmovups(a_.ptr[target], value);
     if (stored == float16) return a_.vcvtps2ph(a_.ptr[target], value, 0);
-    // Each half gathers the low bytes of its lanes at its start, and then the halves are joined.
     const Xmm packed = registers_.fresh(uint32);
-    const Xmm low(packed.getIdx());
-    a_.vpshufb(packed, value, a_.splat(size == 1 ? 0x0c080400 : 0x0d0c090805040100, 8));
-    if (packed.isYMM()) {
-      const Xmm high(registers_.fresh(uint32).getIdx());
-      a_.vextracti128(high, Xbyak::Ymm(packed.getIdx()), 1);
-      size == 1 ? a_.vpunpckldq(low, low, high) : a_.vpunpcklqdq(low, low, high);
-    }
-    switch (size * registers_.lanes()) {
-      case 4: return a_.vmovd(a_.ptr[target], low);
-      case 8: return a_.vmovq(a_.ptr[target], low);
-      default: return a_.vmovups(a_.ptr[target], low);
-    }
+    a_.narrow_words(packed, value, size, registers_.fresh(uint32));
+    store_start(target, packed, size * registers_.lanes());
   }
 
   Assembler& a_;

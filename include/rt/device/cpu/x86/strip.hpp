@@ -10,116 +10,124 @@
 
 namespace rt::cpu::x86 {
 
-/// Writes a `Tile` as a `StripFunction`. Two vectors of sums for each row and panel stay in
-/// registers through the whole depth. A strip of few rows takes several panels at once, to have
-/// enough sums in flight.
-class StripWriter : private Assembler {
-  using Ymm = Xbyak::Ymm;
+/// Writes a `Tile` as a `StripFunction`. The sums stay in registers through the whole depth, for as
+/// many panels at once as three quarters of the registers hold, up to four.
+class StripWriter {
+  using Xmm = Xbyak::Xmm;
 
  public:
-  explicit StripWriter(Tile tile) : tile_(tile), is_double_(tile.dtype == float64) {}
+  StripWriter(Assembler& assembler, Tile tile)
+      : a_(assembler), tile_(tile), is_double_(tile.dtype == float64) {}
 
   [[gnu::cold]] detail::Box<CodePages> write() {
-    const std::array saved{rbx, rbp, r12, r13, r14, r15};
-    for (const Xbyak::Reg64& each : saved) push(each);
+    const std::array saved{a_.rbx, a_.rbp, a_.r12, a_.r13, a_.r14, a_.r15};
+    for (const Xbyak::Reg64& each : saved) a_.push(each);
     for (int row = 0; row < tile_.rows; ++row) {
-      mov(row_start(row), field(offsetof(Strip, a) + 8 * static_cast<std::size_t>(row)));
+      a_.mov(row_start(row), field(offsetof(Strip, a) + 8 * static_cast<std::size_t>(row)));
     }
     if (tile_.is_listed) {
-      imul(depth_source_, field(offsetof(Strip, depth)), 8);
-      add(depth_source_, field(offsetof(Strip, a_offsets)));
+      a_.imul(depth_source_, field(offsetof(Strip, depth)), 8);
+      a_.add(depth_source_, field(offsetof(Strip, a_offsets)));
     } else {
-      mov(depth_source_, field(offsetof(Strip, a_depth_step)));
+      a_.mov(depth_source_, field(offsetof(Strip, a_depth_step)));
     }
-    mov(b_depth_step_, field(offsetof(Strip, b_depth_step)));
-    mov(panel_b_, field(offsetof(Strip, b)));
-    mov(panel_c_, field(offsetof(Strip, c)));
-    mov(rax, field(offsetof(Strip, panels)));
-    mov(panels_left(), rax);
+    a_.mov(b_depth_step_, field(offsetof(Strip, b_depth_step)));
+    a_.mov(b_panel_step_, field(offsetof(Strip, b_panel_step)));
+    a_.lea(three_panel_steps_, a_.ptr[b_panel_step_ + b_panel_step_ * 2]);
+    copy(panel_b(), field(offsetof(Strip, b)));
+    copy(panel_c(), field(offsetof(Strip, c)));
+    copy(panels_left(), field(offsetof(Strip, panels)));
     for (int panels = 4; panels > 0; panels /= 2) {
-      if (std::int64_t{panels} * tile_.rows * tile_.chains <= strip_rows) write_panels(panels);
+      if (panels * per_panel_ * tile_.rows * tile_.chains <= most_sums_) write_panels(panels);
     }
     if (tile_.edge > 0) write_edge();
-    for (std::size_t i = saved.size(); i-- > 0;) pop(saved.at(i));
-    vzeroupper();
-    ret();
-    return publish();
+    for (std::size_t i = saved.size(); i-- > 0;) a_.pop(saved.at(i));
+    a_.vzeroupper();
+    a_.ret();
+    return a_.publish();
   }
 
  private:
-  [[nodiscard]] Xbyak::Address field(std::size_t offset) const { return qword[rdi + offset]; }
-  [[nodiscard]] Xbyak::Address panels_left() const { return qword[rsp - 8]; }
+  [[nodiscard]] Xbyak::Address field(std::size_t offset) const { return a_.qword[a_.rdi + offset]; }
+  [[nodiscard]] Xbyak::Address panels_left() const { return a_.qword[a_.rsp - 8]; }
+  [[nodiscard]] Xbyak::Address panel_b() const { return a_.qword[a_.rsp - 16]; }
+  [[nodiscard]] Xbyak::Address panel_c() const { return a_.qword[a_.rsp - 24]; }
   [[nodiscard]] Xbyak::Reg64 row_start(int row) const {
-    return std::array{r8, r9, r10, r11, rbx, rbp}.at(static_cast<std::size_t>(row));
+    return std::array{a_.r8, a_.r9, a_.r10, a_.r11, a_.rbx, a_.rbp}.at(
+        static_cast<std::size_t>(row));
   }
-  [[nodiscard]] Ymm sum(int row, int vector, int chain = 0) const {
-    return Ymm((chain * tile_.rows + row) * vectors_ + vector);
+  [[nodiscard]] Xmm sum(int row, int vector, int chain = 0) const {
+    return a_.vector((chain * tile_.rows + row) * vectors_ + vector);
   }
+  [[nodiscard]] Xmm spare(int index) const { return a_.vector(most_sums_ + index); }
   [[nodiscard]] bool is_partial(int vector) const { return is_masked_ && vector == vectors_ - 1; }
-  static std::size_t offset_of(int vector) {
-    return static_cast<std::size_t>(vector) * vector_bytes;
+  [[nodiscard]] std::size_t offset_of(int vector) const {
+    return a_.offset_of(static_cast<std::size_t>(vector));
+  }
+
+  void copy(const Xbyak::Address& to, const Xbyak::Address& from) {
+    a_.mov(a_.rax, from);
+    a_.mov(to, a_.rax);
   }
 
   /// Works through the panels for as long as this many are left.
   void write_panels(int panels) {
     Xbyak::Label next;
     Xbyak::Label done;
-    L(next);
-    cmp(panels_left(), static_cast<std::uint32_t>(panels));
-    jl(done);
-    write_tile(2 * panels);
-    imul(rax, field(offsetof(Strip, b_panel_step)), panels);
-    add(panel_b_, rax);
-    add(panel_c_, static_cast<std::uint32_t>(offset_of(vectors_)));
-    sub(panels_left(), static_cast<std::uint32_t>(panels));
-    jmp(next);
-    L(done);
+    a_.L(next);
+    a_.cmp(panels_left(), static_cast<std::uint32_t>(panels));
+    a_.jl(done);
+    write_tile(per_panel_ * panels);
+    a_.imul(a_.rax, b_panel_step_, panels);
+    a_.add(panel_b(), a_.rax);
+    a_.add(panel_c(), static_cast<std::uint32_t>(offset_of(vectors_)));
+    a_.sub(panels_left(), static_cast<std::uint32_t>(panels));
+    a_.jmp(next);
+    a_.L(done);
   }
 
   void write_edge() {
     const int bytes = tile_.edge * size_of(tile_.dtype);
     Xbyak::Label done;
-    cmp(field(offsetof(Strip, edge)), 0);
-    jz(done);
-    is_masked_ = bytes % vector_bytes != 0;
+    a_.cmp(field(offsetof(Strip, edge)), 0);
+    a_.jz(done);
+    const int partial = bytes % a_.vector_bytes();
+    is_masked_ = partial != 0;
     if (is_masked_) {
-      Vector ones{};
-      for (int lane = 0; lane < bytes % vector_bytes / 4; ++lane) {
-        ones.at(static_cast<std::size_t>(lane / 2)) |= std::uint64_t{UINT32_MAX} << lane % 2 * 32;
-      }
-      mov(rax, r11);
-      load_constant_base();
-      vmovaps(mask_, ptr[constant(ones)]);
-      mov(r11, rax);
+      const Xmm mask = a_.vector(a_.vector_registers() - 1);
+      a_.mov(a_.rax, a_.r11);
+      a_.load_constant_base();
+      a_.vmovaps(mask, a_.ptr[a_.constant(Assembler::leading_ones(partial / 4))]);
+      a_.set_mask(mask);
+      a_.mov(a_.r11, a_.rax);
     }
-    write_tile((bytes + vector_bytes - 1) / vector_bytes);
-    L(done);
+    write_tile(bytes / a_.vector_bytes() + (is_masked_ ? 1 : 0));
+    a_.L(done);
   }
 
   [[gnu::noinline]] void write_tile(int vectors) {
     vectors_ = vectors;
     for (int index = 0; index < tile_.chains * tile_.rows * vectors; ++index) {
-      vxorps(Ymm(index), Ymm(index));
+      a_.vxorps(a_.vector(index), a_.vector(index));
     }
-    mov(rax, panel_c_);
+    a_.mov(a_.rax, panel_c());
     for (int row = 0; row < tile_.rows && tile_.rows > 1; ++row) {
-      prefetcht0(ptr[rax + (panel_bytes - 1)]);
-      add(rax, field(offsetof(Strip, c_row_step)));
+      a_.prefetcht0(a_.ptr[a_.rax + (panel_bytes - 1)]);
+      a_.add(a_.rax, field(offsetof(Strip, c_row_step)));
     }
-    mov(b_, panel_b_);
-    xor_(offset_, offset_);
-    if (vectors > 2) mov(b_panel_step_, field(offsetof(Strip, b_panel_step)));
-    if (vectors > 4) lea(far_panels_, ptr[b_ + b_panel_step_ * 2]);
+    a_.mov(b_, panel_b());
+    a_.xor_(offset_, offset_);
     if (tile_.prefetches) {
-      mov(ahead_, field(offsetof(Strip, ahead)));
-      add(ahead_, b_);
+      a_.mov(ahead_, field(offsetof(Strip, ahead)));
+      a_.add(ahead_, b_);
     }
-    imul(rax, field(offsetof(Strip, depth)), -1);
+    a_.imul(a_.rax, field(offsetof(Strip, depth)), -1);
     if (tile_.chains > 1) write_depth_loop(tile_.chains);
     write_depth_loop(1);
     for (int half = tile_.chains / 2; half > 0; half /= 2) {
       const int count = half * tile_.rows * vectors;
-      for (int index = 0; index < count; ++index) add_to(Ymm(index), Ymm(index + count));
+      for (int index = 0; index < count; ++index)
+        add_to(a_.vector(index), a_.vector(index + count));
     }
     write_results();
   }
@@ -129,83 +137,83 @@ class StripWriter : private Assembler {
     const auto limit = static_cast<std::uint32_t>(-chains);
     Xbyak::Label next;
     Xbyak::Label done;
-    cmp(rax, limit);
-    jg(done);
-    nop((32 - getSize() % 32) % 32);
-    L(next);
+    a_.cmp(a_.rax, limit);
+    a_.jg(done);
+    a_.nop((32 - a_.getSize() % 32) % 32);
+    a_.L(next);
     for (int chain = 0; chain < chains; ++chain) {
       if (tile_.is_listed) {
-        mov(offset_, ptr[depth_source_ + rax * 8 + 8 * static_cast<std::size_t>(chain)]);
+        a_.mov(offset_, a_.ptr[depth_source_ + a_.rax * 8 + 8 * static_cast<std::size_t>(chain)]);
       }
       vectors_ > 2 || tile_.rows == 1 ? multiply_by_vectors(chain) : multiply_by_rows(chain);
-      if (!tile_.is_listed) add(offset_, depth_source_);
-      add(b_, b_depth_step_);
-      if (vectors_ > 4) add(far_panels_, b_depth_step_);
+      if (!tile_.is_listed) a_.add(offset_, depth_source_);
+      a_.add(b_, b_depth_step_);
       if (!tile_.prefetches) continue;
-      prefetcht1(ptr[ahead_]);
-      add(ahead_, field(offsetof(Strip, ahead_step)));
+      for (int vector = 0; vector < vectors_; vector += per_panel_)
+        a_.prefetcht1(in_panels(ahead_, vector));
+      a_.add(ahead_, field(offsetof(Strip, ahead_step)));
     }
-    add(rax, static_cast<std::uint32_t>(chains));
-    if (chains > 1) cmp(rax, limit);
-    chains > 1 ? jle(next) : jnz(next);
-    L(done);
+    a_.add(a_.rax, static_cast<std::uint32_t>(chains));
+    if (chains > 1) a_.cmp(a_.rax, limit);
+    chains > 1 ? a_.jle(next) : a_.jnz(next);
+    a_.L(done);
   }
 
   void multiply_by_rows(int chain) {
-    for (int vector = 0; vector < vectors_; ++vector) load_b(Ymm(12 + vector), vector);
+    for (int vector = 0; vector < vectors_; ++vector) load_b(spare(vector), vector);
     for (int row = 0; row < tile_.rows; ++row) {
-      broadcast_a(ymm14, row);
+      broadcast_a(spare(2), row);
       for (int vector = 0; vector < vectors_; ++vector)
-        multiply_add(sum(row, vector, chain), ymm14, Ymm(12 + vector));
+        multiply_add(sum(row, vector, chain), spare(2), spare(vector));
     }
   }
 
   void multiply_by_vectors(int chain) {
-    const Ymm right(12 + tile_.rows);
-    for (int row = 0; row < tile_.rows; ++row) broadcast_a(Ymm(12 + row), row);
+    const Xmm right = spare(tile_.rows);
+    for (int row = 0; row < tile_.rows; ++row) broadcast_a(spare(row), row);
     for (int vector = 0; vector < vectors_; ++vector) {
       if (tile_.rows == 1 && !is_partial(vector)) {
-        multiply_add(sum(0, vector, chain), ymm12, b_address(vector));
-
+        multiply_add(sum(0, vector, chain), spare(0), in_panels(b_, vector));
         continue;
       }
       load_b(right, vector);
       for (int row = 0; row < tile_.rows; ++row)
-        multiply_add(sum(row, vector, chain), Ymm(12 + row), right);
+        multiply_add(sum(row, vector, chain), spare(row), right);
     }
   }
 
-  void broadcast_a(const Ymm& out, int row) {
-    const Xbyak::Address element = ptr[row_start(row) + offset_];
-    is_double_ ? vbroadcastsd(out, element) : vbroadcastss(out, element);
+  void broadcast_a(const Xmm& out, int row) {
+    a_.spread(out, a_.ptr[row_start(row) + offset_], size_of(tile_.dtype));
   }
 
-  /// An address cannot scale by 3, so the far panels have a base of their own.
-  [[nodiscard]] Xbyak::Address b_address(int vector) const {
-    const Xbyak::RegExp first = (vector < 4 ? b_ : far_panels_) + offset_of(vector % 2);
-    return vector % 4 < 2 ? ptr[first] : ptr[first + b_panel_step_];
+  /// A vector of the row of `b` that starts at `row`.
+  [[nodiscard, gnu::noinline]] Xbyak::Address in_panels(const Xbyak::Reg64& row, int vector) const {
+    const Xbyak::RegExp first = row + offset_of(vector % per_panel_);
+    const int panel = vector / per_panel_;
+    if (panel == 0) return a_.ptr[first];
+    return a_.ptr[first + (panel == 3 ? three_panel_steps_ : b_panel_step_ * panel)];
   }
 
-  [[gnu::noinline]] void load(const Ymm& out, const Xbyak::Address& source, bool is_masked) {
-    is_masked ? vmaskmovps(out, mask_, source) : vmovups(out, source);
+  [[gnu::noinline]] void load(const Xmm& out, const Xbyak::Address& source, bool is_masked) {
+    is_masked ? a_.load_masked(out, source) : a_.vmovups(out, source);
   }
-  void load_b(const Ymm& out, int vector) {
-    load(out, b_address(vector), is_partial(vector) && !tile_.is_padded);
+  void load_b(const Xmm& out, int vector) {
+    load(out, in_panels(b_, vector), is_partial(vector) && !tile_.is_padded);
   }
 
-  void multiply_add(const Ymm& total, const Ymm& left, const Xbyak::Operand& right) {
-    is_double_ ? vfmadd231pd(total, left, right) : vfmadd231ps(total, left, right);
+  void multiply_add(const Xmm& total, const Xmm& left, const Xbyak::Operand& right) {
+    is_double_ ? a_.vfmadd231pd(total, left, right) : a_.vfmadd231ps(total, left, right);
   }
-  void add_to(const Ymm& total, const Xbyak::Operand& term) {
-    is_double_ ? vaddpd(total, total, term) : vaddps(total, total, term);
+  void add_to(const Xmm& total, const Xbyak::Operand& term) {
+    is_double_ ? a_.vaddpd(total, total, term) : a_.vaddps(total, total, term);
   }
 
   void write_results() {
     Xbyak::Label store;
-    cmp(field(offsetof(Strip, accumulates)), 0);
-    jz(store);
+    a_.cmp(field(offsetof(Strip, accumulates)), 0);
+    a_.jz(store);
     move_results(false);
-    L(store);
+    a_.L(store);
     if (tile_.finish != 0) write_finish();
     move_results(true);
   }
@@ -213,67 +221,68 @@ class StripWriter : private Assembler {
   /// A NaN stays, since each comparison then gives its last operand.
   void write_finish() {
     Xbyak::Label done;
-    cmp(byte[rdi + offsetof(Strip, finish)], 0);
-    jz(done);
-    mov(rax, panel_c_);
-    sub(rax, field(offsetof(Strip, c)));
-    add(rax, field(offsetof(Strip, bias)));
-    vxorps(ymm13, ymm13);
-    const Xbyak::Address cap = ptr[rdi + offsetof(Strip, cap)];
-    if (does(Tile::caps)) is_double_ ? vbroadcastsd(ymm14, cap) : vbroadcastss(ymm14, cap);
+    a_.cmp(a_.byte[a_.rdi + offsetof(Strip, finish)], 0);
+    a_.jz(done);
+    a_.mov(a_.rax, panel_c());
+    a_.sub(a_.rax, field(offsetof(Strip, c)));
+    a_.add(a_.rax, field(offsetof(Strip, bias)));
+    a_.vxorps(spare(1), spare(1));
+    const Xbyak::Address cap = a_.ptr[a_.rdi + offsetof(Strip, cap)];
+    if (does(Tile::caps)) a_.spread(spare(2), cap, size_of(tile_.dtype));
     for (int vector = 0; vector < vectors_; ++vector) {
-      if (does(Tile::adds_bias)) load(ymm12, ptr[rax + offset_of(vector)], is_partial(vector));
+      if (does(Tile::adds_bias))
+        load(spare(0), a_.ptr[a_.rax + offset_of(vector)], is_partial(vector));
       for (int row = 0; row < tile_.rows; ++row) finish(sum(row, vector));
     }
-    L(done);
+    a_.L(done);
   }
 
   [[nodiscard]] bool does(std::uint8_t part) const { return (tile_.finish & part) != 0; }
 
-  void finish(const Ymm& total) {
-    if (does(Tile::adds_bias)) add_to(total, ymm12);
+  void finish(const Xmm& total) {
+    if (does(Tile::adds_bias)) add_to(total, spare(0));
     if (does(Tile::rectifies)) {
-      add_to(total, ymm13);  // Turns -0 into +0.
-      is_double_ ? vmaxpd(total, ymm13, total) : vmaxps(total, ymm13, total);
+      add_to(total, spare(1));  // Turns -0 into +0.
+      is_double_ ? a_.vmaxpd(total, spare(1), total) : a_.vmaxps(total, spare(1), total);
     }
-    if (does(Tile::caps)) is_double_ ? vminpd(total, ymm14, total) : vminps(total, ymm14, total);
+    if (does(Tile::caps))
+      is_double_ ? a_.vminpd(total, spare(2), total) : a_.vminps(total, spare(2), total);
   }
 
   /// Stores the sums, or adds to them what is there.
   void move_results(bool stores) {
-    mov(rax, panel_c_);
+    a_.mov(a_.rax, panel_c());
     for (int row = 0; row < tile_.rows; ++row) {
       for (int vector = 0; vector < vectors_; ++vector) {
-        const Xbyak::Address c = ptr[rax + offset_of(vector)];
+        const Xbyak::Address c = a_.ptr[a_.rax + offset_of(vector)];
         if (stores) {
-          is_partial(vector) ? vmaskmovps(c, mask_, sum(row, vector))
-                             : vmovups(c, sum(row, vector));
+          is_partial(vector) ? a_.store_masked(c, sum(row, vector))
+                             : a_.vmovups(c, sum(row, vector));
           continue;
         }
-        load(ymm12, c, is_partial(vector));
-        add_to(sum(row, vector), ymm12);
+        load(spare(0), c, is_partial(vector));
+        add_to(sum(row, vector), spare(0));
       }
-      add(rax, field(offsetof(Strip, c_row_step)));
+      a_.add(a_.rax, field(offsetof(Strip, c_row_step)));
     }
   }
 
+  Assembler& a_;
   Tile tile_;
   bool is_double_;
+  int per_panel_ = static_cast<int>(panel_bytes) / a_.vector_bytes();  ///< Vectors.
+  int most_sums_ = a_.vector_registers() / 4 * 3;
   // Of the tile that is being written:
   int vectors_ = 2;
   bool is_masked_ = false;  ///< Whether its last vector is partial.
 
-  Ymm mask_ = ymm15;
-  Xbyak::Reg64 offset_ = rsi;  ///< Along each row of `a`.
-  Xbyak::Reg64 b_ = rcx;
-  Xbyak::Reg64 b_depth_step_ = rdx;
-  Xbyak::Reg64 depth_source_ = r12;  ///< The step of `a`, or the end of its offsets.
-  Xbyak::Reg64 panel_b_ = r13;
-  Xbyak::Reg64 panel_c_ = r14;
-  Xbyak::Reg64 ahead_ = r15;
-  // A tile of several panels has at most three rows.
-  Xbyak::Reg64 b_panel_step_ = rbx;
-  Xbyak::Reg64 far_panels_ = rbp;
+  Xbyak::Reg64 offset_ = a_.rsi;  ///< Along each row of `a`.
+  Xbyak::Reg64 b_ = a_.rcx;
+  Xbyak::Reg64 b_depth_step_ = a_.rdx;
+  Xbyak::Reg64 depth_source_ = a_.r12;  ///< The step of `a`, or the end of its offsets.
+  Xbyak::Reg64 b_panel_step_ = a_.r13;
+  Xbyak::Reg64 three_panel_steps_ = a_.r14;  ///< An address cannot scale by 3.
+  Xbyak::Reg64 ahead_ = a_.r15;
 };
 
 }  // namespace rt::cpu::x86
