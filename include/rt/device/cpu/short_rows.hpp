@@ -36,7 +36,10 @@ struct ShortRows {
     ShortRows rows{static_cast<std::uint32_t>(length)};
     for (std::size_t i = 0; i < launch.accesses.size(); ++i) {
       const std::int64_t stride = launch.accesses[i].stride(last);
-      if (stride != 0 && stride != 1) return {};
+      // Narrow elements move one by one across rows, but as whole vectors along them.
+      const auto [dtype, role] = kernel.parameters[i];
+      const bool is_slower = size_of(dtype) < 4 && role != Kernel::Role::counter && length >= 8;
+      if (stride != 0 && (stride != 1 || is_slower)) return {};
       if (stride == 1) rows.moving |= 1U << i;
     }
     return rows;
