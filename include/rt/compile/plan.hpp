@@ -32,6 +32,7 @@ struct Plan {
   std::size_t invariant_steps = 0;
   /// The outputs that must have the address of the input that they replace.
   List<std::size_t> in_place{};
+  bool is_eager = false;  ///< It is one eager op, whose kernels should serve other sizes too.
 
   [[nodiscard]] std::size_t first_output() const { return first_input + inputs; }
 };
@@ -92,7 +93,8 @@ inline void plan_memory(std::span<const Task> tasks, Plan& plan) {
 [[gnu::cold]] inline Plan make_plan(const Graph& cluster, std::span<const Strides> strides,
                                     const PlanOptions& options) {
   const List<Task> tasks = ViewFolder::run(cluster, strides, options);
-  Plan plan{strides.size(), {}, make_steps(tasks, options.fuses_products)};
+  Plan plan{
+      strides.size(), {}, make_steps(tasks, options.fuses_products || options.is_bound_whole)};
   if (!options.is_steady.empty())
     plan.invariant_steps = hoist_invariants(tasks, options.is_steady, plan.steps);
   plan.in_place = CopyRemover::run(tasks, options.carried_from, plan.steps, plan.invariant_steps);

@@ -83,4 +83,22 @@ class BoundStep {
   [[nodiscard]] virtual bool repeat(const Repetition& /*turns*/) const { return false; }
 };
 
+class Monitor;
+struct Plan;
+
+/// A whole plan that its device runs in its own way. Safe to run from many threads.
+class BoundPlan {
+ public:
+  BoundPlan() = default;
+  BoundPlan(const BoundPlan&) = delete;
+  BoundPlan& operator=(const BoundPlan&) = delete;
+  virtual ~BoundPlan() = default;
+
+  /// The plan's invariant steps, or else the others. `watcher`, if any, hears of each launch.
+  virtual void run(std::size_t first, std::size_t end, std::byte* const* buffers,
+                   Monitor* watcher) const = 0;
+  /// As for a `BoundStep`, of the steps that are not invariant.
+  [[nodiscard]] virtual bool repeat(const Repetition& turns) const = 0;
+};
+
 }  // namespace rt::detail

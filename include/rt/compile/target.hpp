@@ -40,6 +40,10 @@ class Target : public AbstractDevice, public Heap {
   [[nodiscard]] virtual bool binds_steps() const = 0;
   /// A quicker way to run a step that is no program, or null. It refers to both arguments.
   [[nodiscard]] virtual Box<BoundStep> bind(const Step&, CompiledKernel*) const = 0;
+  /// Whether it binds whole plans, in which case their products may have epilogues.
+  [[nodiscard]] virtual bool binds_plans() const = 0;
+  /// Null unless it does. The result refers to the plan.
+  [[nodiscard]] virtual Box<BoundPlan> bind(const Plan&) const = 0;
   virtual void synchronize() const = 0;
   /// Null if the device's copies cannot overlap its kernels.
   [[nodiscard]] virtual Lanes* lanes() const = 0;

@@ -58,6 +58,7 @@ struct PlanOptions {
   std::span<const bool> is_steady{};
   /// For a loop's turn, the input that each of its first outputs replaces, or else SIZE_MAX.
   std::span<const std::size_t> carried_from{};
+  bool is_bound_whole = false;  ///< Whether the device binds plans.
 };
 
 }  // namespace rt::detail

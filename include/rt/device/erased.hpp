@@ -33,6 +33,9 @@ class ErasedHeap final : public Heap {
 template <class D>
 concept BindsSteps = std::same_as<typename D::BindsSteps, D>;
 
+template <class D>
+concept BindsPlans = std::same_as<typename D::BindsPlans, D>;
+
 /// The same for a device.
 template <Device D>
 class ErasedDevice final : public Target {
@@ -72,6 +75,11 @@ class ErasedDevice final : public Target {
   [[nodiscard]] bool binds_steps() const override { return BindsSteps<D>; }
   [[nodiscard]] Box<BoundStep> bind(const Step& step, CompiledKernel* kernel) const override {
     if constexpr (BindsSteps<D>) return device_.bind(step, kernel);
+    return nullptr;
+  }
+  [[nodiscard]] bool binds_plans() const override { return BindsPlans<D>; }
+  [[nodiscard]] Box<BoundPlan> bind(const Plan& plan) const override {
+    if constexpr (BindsPlans<D>) return device_.bind_plan(plan, *this);
     return nullptr;
   }
   void synchronize() const override { device_.synchronize(); }

@@ -26,7 +26,8 @@ class Cluster {
         device_(device),
         stack_scratch_(device.binds_steps() ? most_stack_scratch : 0),
         tensors_(runner.tensors()),
-        monitor_(runner.monitor()) {
+        monitor_(runner.monitor()),
+        whole_(device.bind(plan_)) {
     for (std::size_t i = 0; i < memory.size(); ++i) {
       const Shape& shape = plan_.outputs[i].shape;
       outputs_.push_back({memory[i], dense_strides(shape), shape.product()});
@@ -79,6 +80,7 @@ class Cluster {
 
   /// See `BoundStep::repeat`.
   [[nodiscard]] bool repeat(const Repetition& turns) const {
+    if (whole_) return whole_->repeat(turns);
     return code_.size() == plan_.invariant_steps + 1 && code_.back().bound &&
            code_.back().bound->repeat(turns);
   }
@@ -122,7 +124,9 @@ class Cluster {
   }
 
   void launch_range(std::size_t first, std::size_t end, std::byte* const* buffers) const {
-    if (monitor_.is_watching() && !is_inside_op()) return launch_watched(first, end, buffers);
+    const bool is_watched = monitor_.is_watching() && !is_inside_op();
+    if (whole_) return whole_->run(first, end, buffers, is_watched ? &monitor_ : nullptr);
+    if (is_watched) return launch_watched(first, end, buffers);
     for (std::size_t i = first; i < end; ++i) launch(i, buffers);
   }
 
@@ -166,6 +170,7 @@ class Cluster {
   std::size_t stack_scratch_;
   TensorFactory& tensors_;
   Monitor& monitor_;
+  Box<BoundPlan> whole_;
   List<Output> outputs_;
   List<Code> code_;
 };

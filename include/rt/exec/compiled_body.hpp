@@ -55,8 +55,9 @@ class DeviceBody final : public CompiledBody {
     PackedGraph packed;
     if (site.repeats) packed = WeightPacker::run(pure.graph, is_steady, WeightPacker::Mode::inside);
     const List<std::size_t> carried_from = inputs_of_carries(site.carries);
-    Plan plan = make_plan(packed.graph.nodes.empty() ? pure.graph : packed.graph, strides,
-                          {site.is_real_time, device_.binds_steps(), is_steady, carried_from});
+    Plan plan = make_plan(
+        packed.graph.nodes.empty() ? pure.graph : packed.graph, strides,
+        {site.is_real_time, device_.binds_steps(), is_steady, carried_from, device_.binds_plans()});
     scratch_bytes = plan.scratch_bytes;
     for (const std::size_t output : plan.in_place) in_place.push_back(outputs[output]);
     cluster_ =

@@ -20,9 +20,10 @@ namespace rt::detail {
 /// A pure graph, compiled: clusters, transfers and custom kernels, joined by the executor.
 class Executable {
  public:
-  /// `strides` has those of each parameter.
-  [[gnu::cold]] Executable(const Graph& graph, std::span<const Strides> strides, Engine& engine)
-      : engine_(engine), executor_(build(graph, strides)) {
+  /// `strides` has those of each parameter. For `is_eager`, see `Plan`.
+  [[gnu::cold]] Executable(const Graph& graph, std::span<const Strides> strides, Engine& engine,
+                           bool is_eager = false)
+      : engine_(engine), is_eager_(is_eager), executor_(build(graph, strides)) {
     for (const NodeId id : graph.outputs) {
       const Node& output = graph[id];
       const Node& producer = output.op() == Op::result ? graph[output.inputs[0]] : output;
@@ -158,9 +159,12 @@ class Executable {
     List<AllocatorAttributes> memory;
     for (const NodeId output : part.outputs) memory.push_back(draft.memory_of[output]);
     const Target& device = Target::of(*part.device);
+    Plan plan =
+        make_plan(part.graph, strides,
+                  {.fuses_products = device.binds_steps(), .is_bound_whole = device.binds_plans()});
+    plan.is_eager = is_eager_;
     const auto* kernel =
-        new ClusterKernel(make_plan(part.graph, strides, {.fuses_products = device.binds_steps()}),
-                          device, memory, offered, engine_.runner);
+        new ClusterKernel(std::move(plan), device, memory, offered, engine_.runner);
     const Added added = draft.dataflow.adopt(spec, kernel);
     lines_.push_back({&kernel->cluster()});
     return added;
@@ -191,6 +195,7 @@ class Executable {
   }
 
   Engine& engine_;
+  bool is_eager_;
   const Cluster* direct_ = nullptr;
   List<Line> lines_;
   List<RendezvousKey> keys_;  ///< One for each transfer.

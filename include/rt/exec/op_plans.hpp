@@ -140,7 +140,7 @@ class OpPlans {
       strides.push_back(inputs[binding.index]->state().strides);
     }
     return shared(new Compiled{signature, pure.parameters,
-                               Box(new Executable(pure.graph, strides, engine_))});
+                               Box(new Executable(pure.graph, strides, engine_, true))});
   }
 
   [[gnu::cold]] void plan(const Operation& operation, Inputs inputs, const Spec& result,
