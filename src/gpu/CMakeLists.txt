@@ -5,7 +5,9 @@ if(CUDAToolkit_VERSION VERSION_LESS 12.8)
 endif()
 
 add_library(rt_cuda STATIC
+  arguments.cpp
   blocks.cpp
+  bound_plan.cpp
   build_id.cpp
   clock.cpp
   core.cpp
@@ -15,17 +17,24 @@ add_library(rt_cuda STATIC
   events.cpp
   exit_guard.cpp
   expression.cpp
+  form.cpp
   generated_kernel.cpp
   matmul.cpp
   module.cpp
   nvrtc.cpp
+  one_block.cpp
+  passes.cpp
   pinned.cpp
   prelude.cpp
   queue.cpp
+  replay.cpp
   schedule.cpp
+  script.cpp
+  small_product.cpp
   source.cpp
   status.cpp
   stream_lanes.cpp
+  stretch.cpp
   toolkit_library.cpp)
 add_library(rt::cuda ALIAS rt_cuda)
 set_target_properties(rt_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON)

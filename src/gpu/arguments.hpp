@@ -3,17 +3,15 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
-#include <rt/compile/kernel.hpp>
-#include <rt/core/shape.hpp>
+#include "form.hpp"
+#include "schedule.hpp"
 
 namespace rt::gpu {
 
-constexpr int block_bits = 8;
-constexpr unsigned block_threads = 1U << block_bits;
-
-/// A reduction adds one axis, which counts the chunks of its serial elements.
-constexpr std::size_t max_axes = max_rank + 1;
+/// An address, or the bits of a number.
+using Word = std::uint64_t;
 
 /// Where a kernel reports the bad indices of one parameter. Starts as zeros.
 struct Fault {
@@ -21,30 +19,34 @@ struct Fault {
   std::uint64_t index;  ///< The largest, as unsigned, so that the report does not vary.
 };
 
-/// The one argument of every generated kernel. `prelude` declares the same structs for the GPU,
-/// with no more parameters than the kernel has.
-///
-/// The parallel axes come first, and their points are the *items*. Each item goes to a *team* of
-/// threads in one block, whose members, the *lanes*, share the points of the serial axes.
-struct Arguments {
-  struct Parameter {
-    std::byte* address;
-    std::uint64_t bits;  ///< A literal, or the start of a counter.
-    std::int64_t indexed_stride;
-    std::int64_t indexed_size;
-    std::array<std::int64_t, max_axes> strides;
-  };
+/// The one argument of a generated kernel, word by word.
+class Arguments {
+ public:
+  /// 4 KiB, the most that every GPU takes.
+  static constexpr std::size_t capacity = 512;
 
-  std::int64_t items;
-  std::int64_t length;  ///< Points of the serial axes.
-  std::int64_t chunk;   ///< How many of them one item of a `reduce` kernel covers.
-  int lane_bits;        ///< A team has 2^lane_bits lanes,
-  int spacing_bits;     ///< which lie 2^spacing_bits threads apart.
-  std::byte* faults;    ///< A `Fault` for each parameter, if the kernel is indexed.
-  std::array<std::int64_t, max_axes> sizes;
-  std::array<Parameter, max_kernel_parameters> parameters;
+  Arguments() {}  // NOLINT(*-member-init, *-equals-default): the words are written before use
+
+  void add(Word word) { words_.at(size_++) = word; }
+  void add(std::span<const Word> words) {
+    for (const Word word : words) add(word);
+  }
+  /// The members of the prelude's `Arguments` that come after `faults`.
+  void add(const Form& form, const Schedule& schedule);
+
+  [[nodiscard]] std::span<const Word> words() const { return {words_.data(), size_}; }
+  Word* data() { return words_.data(); }
+
+ private:
+  std::array<Word, capacity> words_;
+  std::size_t size_ = 0;
 };
 
-static_assert(sizeof(Arguments) <= 4096, "the most that every GPU takes as kernel arguments");
+/// What a kernel takes for a parameter: its address or, if it is a literal, the bits there.
+Word word_for(const Kernel::Parameter& parameter, const std::byte* address);
+
+/// The prelude's `Arguments`. `given` has a word for each parameter of the launch.
+Arguments arguments_of(const Form& form, const Schedule& schedule, std::span<const Word> given,
+                       Word faults = 0);
 
 }  // namespace rt::gpu

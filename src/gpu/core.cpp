@@ -1,19 +1,63 @@
+#include <array>
+#include <span>
+
 #include <rt/device/cuda.hpp>
 
+#include "bound_plan.hpp"
 #include "generated_kernel.hpp"
 #include "matmul.hpp"
+#include "module.hpp"
 #include "queue.hpp"
+#include "script.hpp"
 
 namespace rt::gpu {
+namespace {
+
+/// The kernel of an eager op.
+class EagerKernel final : public CompiledKernel {
+ public:
+  EagerKernel(Modules& modules, const Kernel& kernel) : modules_(modules), kernel_(kernel) {}
+
+  void launch(const Launch& launch) override {
+    const Form& form = kernel_.form();
+    const Schedule schedule = make_schedule(form, launch);
+    if (schedule.chunks > 1 || form.indexed != 0) return launch_as_script(schedule, launch);
+
+    std::array<Word, max_kernel_parameters> given{};
+    for (std::size_t i = 0; i < form.given; ++i) {
+      given.at(i) = word_for(form.kernel.parameters[i], launch.data[i]);
+    }
+    Arguments arguments = arguments_of(form, schedule, std::span(given).first(form.given));
+    const Module& module = kernel_.module_for(schedule.variant, modules_);
+    const CurrentGpu current(modules_.queue().gpu());
+    module.launch(schedule.blocks, schedule.threads, arguments);
+  }
+
+ private:
+  void launch_as_script(const Schedule& schedule, const Launch& launch) {
+    Addresses addresses;
+    for (std::uint32_t i = 0; i < launch.data.size(); ++i) addresses.push_back({i});
+    Script script(modules_);
+    script.add(kernel_, schedule, addresses);
+    script.compile();
+    script.run(launch.data.data());
+  }
+
+  Modules& modules_;
+  GeneratedKernel kernel_;
+};
+
+}  // namespace
 
 static_assert(Device<Cuda<>> && Countable<Cuda<>> && ManagesMemory<Cuda<>> &&
               OverlapsCopies<Cuda<>>);
 
 struct Core::State {
   State(const DeviceEnvironment& environment, MakeAllocator make_allocator)
-      : queue(environment, make_allocator) {}
+      : queue(environment, make_allocator), modules(queue, environment.workers) {}
 
   Queue queue;
+  Modules modules;
   Multiplier multiplier{queue};
 };
 
@@ -49,11 +93,21 @@ void Core::download(void* destination, const std::byte* source, std::size_t byte
 }
 
 std::shared_ptr<CompiledKernel> Core::compile(const Kernel& kernel) {
-  return std::make_shared<GeneratedKernel>(state_->queue, kernel);
+  return std::make_shared<EagerKernel>(state_->modules, kernel);
 }
 
 void Core::matmul(const Matmul& product, const std::byte* a, const std::byte* b, std::byte* c) {
-  state_->multiplier.multiply(product, a, b, c);
+  // NOLINTNEXTLINE(*-const-cast): a script has one list of buffers for its inputs and outputs
+  const std::array buffers{const_cast<std::byte*>(a), const_cast<std::byte*>(b), c};
+  Script script(state_->modules);
+  state_->multiplier.add(script, product, {{0}, {1}, {2}}, buffers.data());
+  script.compile();
+  script.run(buffers.data());
+}
+
+detail::Box<detail::BoundPlan> Core::bind_plan(const detail::Plan& plan,
+                                               const AbstractDevice& device) {
+  return bind(plan, device, state_->modules, state_->multiplier);
 }
 
 void Core::synchronize() { state_->queue.synchronize(); }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <memory>
 #include <utility>
 
 #include "exit_guard.hpp"
@@ -13,7 +12,7 @@ namespace rt::gpu {
 namespace {
 
 constexpr std::uint64_t most_workspace = std::uint64_t{32} << 20;
-constexpr std::size_t workspace_alignment = 256;
+
 constexpr std::size_t most_cached_algorithms = 4096;
 
 // The header's inline functions that fill in a descriptor call the "_internal" ones.
@@ -69,14 +68,12 @@ cublasLtHandle_t handle_of(const Gpu& current) {
 /// `Value` must be the type that cublasLt.h gives for the attribute.
 template <class Setter, class Descriptor, class Attribute, class Value>
 void set(Setter setter, Descriptor& descriptor, Attribute attribute, Value value) {
-  check(setter(&descriptor, attribute, &value, sizeof value));
+  check(setter(&descriptor, attribute, static_cast<const void*>(&value), sizeof(Value)));
 }
 
-/// What every matrix of a batch is aligned to, up to 16 bytes. Blocks are aligned to more than
-/// that, so the algorithm, and with it the result, does not depend on where they happen to lie.
-std::uint32_t alignment_of(const std::byte* data, std::int64_t batch_stride, DType dtype) {
-  const auto step = static_cast<std::uintptr_t>(batch_stride * size_of(dtype));
-  return 1U << std::countr_zero(std::bit_cast<std::uintptr_t>(data) | step | 16U);
+/// What every matrix of a batch is aligned to.
+std::uint32_t alignment_of(std::uint32_t first, std::int64_t batch_stride, DType dtype) {
+  return 1U << std::countr_zero(static_cast<std::uint64_t>(batch_stride * size_of(dtype)) | first);
 }
 
 bool fits_32_bits(const Gemm& gemm) {
@@ -84,11 +81,9 @@ bool fits_32_bits(const Gemm& gemm) {
          std::numeric_limits<std::int32_t>::max();
 }
 
-}  // namespace
-
 /// cuBLASLt is column-major, and so sees each matrix transposed. It is asked for c' = b' * a'.
-struct CublasLt::Descriptors {
-  explicit Descriptors(const Gemm& gemm) {
+struct Descriptors {
+  Descriptors(const Gemm& gemm, const void* bias) {
     const bool is_double = gemm.dtype == float64;
     const cudaDataType type = is_double ? CUDA_R_64F : CUDA_R_32F;
     check(api().init_operation(&operation, sizeof operation,
@@ -97,6 +92,12 @@ struct CublasLt::Descriptors {
                                             std::pair(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a)}) {
       set(api().set_operation, operation, attribute,
           std::int32_t{layout.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
+    }
+
+    if (bias != nullptr) {
+      set(api().set_operation, operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+          std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
+      set(api().set_operation, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
     }
 
     const auto describe = [&](cublasLtMatrixLayoutOpaque_t& matrix, std::int64_t rows,
@@ -120,7 +121,10 @@ struct CublasLt::Descriptors {
   cublasLtMatrixLayoutOpaque_t c{};
 };
 
-CublasLt::Algorithm CublasLt::choose(const Problem& problem, Descriptors& descriptors) {
+}  // namespace
+
+std::optional<CublasLt::Algorithm> CublasLt::choose(const Problem& problem) const {
+  const Gemm& gemm = problem.gemm;
   cublasLtMatmulPreferenceOpaque_t preference{};
   check(api().init_preference(&preference, sizeof preference));
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -129,13 +133,18 @@ CublasLt::Algorithm CublasLt::choose(const Problem& problem, Descriptors& descri
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, most_workspace);
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
          std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.b_alignment);
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.a_alignment);
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.c_alignment);
-  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.c_alignment);
+  const std::uint32_t of_c = alignment_of(problem.c_alignment, gemm.c().batch_stride, gemm.dtype);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+         alignment_of(problem.b_alignment, gemm.b.batch_stride, gemm.dtype));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+         alignment_of(problem.a_alignment, gemm.a.batch_stride, gemm.dtype));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, of_c);
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, of_c);
 
-  auto& [operation, a, b, c] = descriptors;
-  cublasLtMatmulHeuristicResult_t best{};
+  // The heuristic takes only the alignment of the bias from its address.
+  const std::uintptr_t bias = problem.has_bias ? most_alignment : 0;
+  auto [operation, a, b, c] = Descriptors(gemm, std::bit_cast<const void*>(bias));
+  Algorithm best{};
   int found = 0;
   const cublasStatus_t status =
       api().heuristic(handle_, &operation, &b, &a, &c, &c, &preference, 1, &best, &found);
@@ -145,41 +154,29 @@ CublasLt::Algorithm CublasLt::choose(const Problem& problem, Descriptors& descri
   return best;
 }
 
-CublasLt::Algorithm CublasLt::algorithm_for(const Problem& problem, Descriptors& descriptors) {
+std::optional<CublasLt::Algorithm> CublasLt::algorithm_for(const Problem& problem) {
+  if (!fits_32_bits(problem.gemm)) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   if (const auto known = algorithms_.find(problem); known != algorithms_.end()) {
     return known->second;
   }
-  if (handle_ == nullptr) handle_ = handle_of(queue_.gpu());
-  if (algorithms_.size() == most_cached_algorithms) algorithms_.clear();
-  return algorithms_.emplace(problem, choose(problem, descriptors)).first->second;
-}
-
-bool CublasLt::multiply(const Gemm& gemm, const std::byte* a, const std::byte* b, std::byte* c) {
-  if (!fits_32_bits(gemm)) return false;
   const auto guard = delay_exit();
   const CurrentGpu current(queue_.gpu());
-  Descriptors descriptors(gemm);
-  const Problem problem{gemm, alignment_of(a, gemm.a.batch_stride, gemm.dtype),
-                        alignment_of(b, gemm.b.batch_stride, gemm.dtype),
-                        alignment_of(c, gemm.c().batch_stride, gemm.dtype)};
-  const Algorithm algorithm = algorithm_for(problem, descriptors);
-  if (!algorithm) return false;
+  if (handle_ == nullptr) handle_ = handle_of(queue_.gpu());
+  if (algorithms_.size() == most_cached_algorithms) algorithms_.clear();
+  return algorithms_.emplace(problem, choose(problem)).first->second;
+}
 
-  // An allocator need not align as strictly as cuBLASLt wants.
-  const std::size_t bytes = algorithm->workspaceSize;
-  std::size_t padded = bytes == 0 ? 0 : bytes + workspace_alignment;
-  const Queue::Scratch scratch(queue_, padded);
-  void* workspace = scratch.data();
-  std::align(workspace_alignment, bytes, workspace, padded);
-
+void CublasLt::multiply(const Problem& problem, const Algorithm& algorithm,
+                        const Operands& operands, cudaStream_t stream) const {
+  const auto guard = delay_exit();
+  Descriptors layouts(problem.gemm, operands.bias);
   const auto run = [&](auto one, auto zero) {
-    return api().matmul(handle_, &descriptors.operation, &one, b, &descriptors.b, a, &descriptors.a,
-                        &zero, c, &descriptors.c, c, &descriptors.c, &algorithm->algo, workspace,
-                        bytes, queue_.stream());
+    return api().matmul(handle_, &layouts.operation, &one, operands.b, &layouts.b, operands.a,
+                        &layouts.a, &zero, operands.c, &layouts.c, operands.c, &layouts.c,
+                        &algorithm.algo, operands.workspace, algorithm.workspaceSize, stream);
   };
-  check(gemm.dtype == float64 ? run(1.0, 0.0) : run(1.0F, 0.0F));
-  return true;
+  check(problem.gemm.dtype == float64 ? run(1.0, 0.0) : run(1.0F, 0.0F));
 }
 
 }  // namespace rt::gpu

@@ -42,32 +42,48 @@ struct Gemm {
 /// Products through cuBLASLt, which is loaded on first use. float32 does not use TF32.
 class CublasLt {
  public:
-  explicit CublasLt(Queue& queue) : queue_(queue) {}
+  /// The most that an algorithm may count on. Blocks are aligned to more than that, so the
+  /// algorithm, and with it the result, does not depend on where they happen to lie.
+  static constexpr std::uint32_t most_alignment = 16;
+  static constexpr std::size_t workspace_alignment = 256;
 
-  /// Queues the product, or returns false if cuBLASLt has no algorithm for it.
-  bool multiply(const Gemm& gemm, const std::byte* a, const std::byte* b, std::byte* c);
-
- private:
   /// All that the choice of an algorithm depends on.
   struct Problem {
     Gemm gemm;
+    /// In bytes, of the first matrix of each batch.
     std::uint32_t a_alignment = 0;
     std::uint32_t b_alignment = 0;
     std::uint32_t c_alignment = 0;
+    bool has_bias = false;  ///< One for each column, dense and with `most_alignment`.
 
     friend auto operator<=>(const Problem&, const Problem&) = default;
   };
 
-  struct Descriptors;
-  using Algorithm = std::optional<cublasLtMatmulHeuristicResult_t>;
+  using Algorithm = cublasLtMatmulHeuristicResult_t;
 
-  Algorithm choose(const Problem& problem, Descriptors& descriptors);
-  Algorithm algorithm_for(const Problem& problem, Descriptors& descriptors);
+  struct Operands {
+    const void* a = nullptr;
+    const void* b = nullptr;
+    void* c = nullptr;
+    const void* bias = nullptr;
+    void* workspace = nullptr;  ///< Of the algorithm's `workspaceSize`.
+  };
+
+  explicit CublasLt(Queue& queue) : queue_(queue) {}
+
+  /// The heuristic's first choice, if it has one. Nothing is timed.
+  std::optional<Algorithm> algorithm_for(const Problem& problem);
+  /// Queues a product, and may be captured. The GPU must be current.
+  void multiply(const Problem& problem, const Algorithm& algorithm, const Operands& operands,
+                cudaStream_t stream) const;
+
+ private:
+  [[nodiscard]] std::optional<Algorithm> choose(const Problem& problem) const;
 
   Queue& queue_;
   std::mutex mutex_;
   cublasLtHandle_t handle_ = nullptr;  ///< Set before the first algorithm is chosen.
-  std::map<Problem, Algorithm> algorithms_;
+  std::map<Problem, std::optional<Algorithm>> algorithms_;
 };
 
 }  // namespace rt::gpu

@@ -4,34 +4,31 @@
 #include <memory>
 #include <mutex>
 
-#include <rt/compile/kernel.hpp>
-#include <rt/compile/launch.hpp>
-
+#include "form.hpp"
 #include "module.hpp"
-#include "queue.hpp"
 #include "schedule.hpp"
 
 namespace rt::gpu {
 
-/// A kernel on the GPU. Each variant is compiled when a launch first needs it.
-class GeneratedKernel final : public CompiledKernel {
+/// A kernel, with the modules of those variants that launches have needed. Any thread may use it.
+class GeneratedKernel {
  public:
-  GeneratedKernel(Queue& queue, const Kernel& kernel);
+  explicit GeneratedKernel(const Kernel& kernel) : form_(kernel) {}
 
-  void launch(const Launch& launch) override;
+  [[nodiscard]] const Form& form() const { return form_; }
 
- private:
-  /// Queues one pass and, if the kernel is indexed, waits for it and reports a bad index.
-  void run(Schedule& schedule);
-  void run_in_two_passes(Schedule& schedule);
-  const Module& module_for(const Variant& variant);
+  /// Null if it has none yet.
+  const Module* find(const Variant& variant);
+  const Module& keep(const Variant& variant, std::shared_ptr<const Module> module);
+  const Module& module_for(const Variant& variant, Modules& modules);
+
+  /// Only for a `reduce` kernel.
   GeneratedKernel& second_pass();
 
-  Queue& queue_;
-  Kernel kernel_;
-  bool is_indexed_;
+ private:
+  Form form_;
   std::mutex mutex_;
-  std::map<Variant, Module> modules_;
+  std::map<Variant, std::shared_ptr<const Module>> modules_;
   std::unique_ptr<GeneratedKernel> second_pass_;
 };
 

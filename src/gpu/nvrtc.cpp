@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <exception>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <nvrtc.h>
@@ -98,10 +100,17 @@ std::string fetch(nvrtcProgram program, decltype(Api::log_size) get_size, declty
   return bytes;
 }
 
+/// A source that the store has no good image of.
+struct Miss {
+  std::size_t source = 0;
+  std::optional<DiskStore::Key> key;
+  std::string image{};
+  std::exception_ptr error{};
+};
+
 }  // namespace
 
 std::string compile_source(const std::string& source, int architecture) {
-  const detail::Span compiling("NVRTC");
   const auto guard = delay_exit();
   const Target target = target_for(architecture);
   std::vector options{target.option.c_str()};
@@ -122,18 +131,36 @@ std::string compile_source(const std::string& source, int architecture) {
                          : fetch(program, api().ptx_size, api().ptx);
 }
 
-void load_image(const std::string& source, int architecture, DiskStore& store,
-                const std::function<void(const std::string& image)>& load) {
-  const std::optional<DiskStore::Key> key = key_of(source, architecture);
-  if (const std::optional<std::string> stored = key ? store.load(*key) : std::nullopt) {
-    try {
-      return load(*stored);
-    } catch (const Error&) {  // NOLINT(*-empty-catch): a new image fails too, unless this was bad
+void load_images(std::span<const std::string> sources, int architecture, DiskStore& store,
+                 Workers& workers,
+                 const std::function<void(std::size_t source, const std::string& image)>& load) {
+  std::vector<Miss> misses;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    std::optional<DiskStore::Key> key = key_of(sources[i], architecture);
+    if (const std::optional<std::string> stored = key ? store.load(*key) : std::nullopt) {
+      try {
+        load(i, *stored);
+        continue;
+      } catch (const Error&) {  // NOLINT(*-empty-catch): a new image fails too, unless this was bad
+      }
     }
+    misses.push_back({i, std::move(key)});
   }
-  const std::string image = compile_source(source, architecture);
-  load(image);
-  if (key) store.save(*key, image);
+  if (misses.empty()) return;
+
+  const detail::Span compiling("NVRTC");
+  workers.parallel_for(misses.size(), [&](std::size_t task, std::size_t) {
+    try {
+      misses[task].image = compile_source(sources[misses[task].source], architecture);
+    } catch (...) {
+      misses[task].error = std::current_exception();
+    }
+  });
+  for (const Miss& miss : misses) {
+    if (miss.error) std::rethrow_exception(miss.error);
+    load(miss.source, miss.image);
+    if (miss.key) store.save(*miss.key, miss.image);
+  }
 }
 
 }  // namespace rt::gpu

@@ -1,11 +1,10 @@
 #include "prelude.hpp"
 
-#include <cstddef>
 #include <string_view>
 
 #include <rt/core/error.hpp>
 
-#include "arguments.hpp"
+#include "schedule.hpp"
 
 namespace rt::gpu {
 namespace {
@@ -86,39 +85,64 @@ T shift_right(T a, T count) {
 }
 )cuda";
 
-// See arguments.hpp.
+// See arguments.hpp and schedule.hpp.
 constexpr std::string_view arguments = R"cuda(
 struct Fault {
   uint64 found, index;
 };
 
-struct Parameter {
-  void* address;
-  uint64 bits;
-  int64 indexed_stride, indexed_size, strides[max_axes];
+template <int rank>
+struct Walk {
+  int64 indexed_stride, indexed_size, step, strides[rank];
 };
 
-template <int count>
+template <int parameters, int given, int rank>
 struct Arguments {
-  int64 items, length, chunk;
-  int lane_bits, spacing_bits;
+  void* data[parameters];
   Fault* faults;
-  int64 sizes[max_axes];
-  Parameter parameters[count];
+  int64 items, length, chunk, extent, threads, lane_bits, spacing_bits, sizes[rank];
+  Walk<rank> walks[given];
 };
 
-// Moves `element` along the indexed axis, or reports the index and returns false.
-template <class T>
-bool seek(T*& element, int64 index, const Parameter& parameter, Fault* fault) {
-  const int64 position = index < 0 ? index + parameter.indexed_size : index;
-  if (position < 0 || position >= parameter.indexed_size) {
+// Makes an index count from the start, or reports it and returns false.
+inline bool check_index(int64& index, int64 size, Fault* fault) {
+  if (index < -size || index >= size) {
     atomicMax(&fault->found, uint64(1));
     atomicMax(&fault->index, uint64(index));
     return false;
   }
-  element += position * parameter.indexed_stride;
+  if (index < 0) index += size;
   return true;
 }
+)cuda";
+
+constexpr std::string_view packs = R"cuda(
+template <class T>
+T least(T a, T b) { return a < b ? a : b; }
+
+// Its alignment lets one instruction move it.
+template <class T, int width>
+struct alignas(sizeof(T) * width) Pack {
+  T at[width];
+
+  static bool fits(const T* first) { return uint64(first) % sizeof(Pack) == 0; }
+  void load(const T* first) { *this = *reinterpret_cast<const Pack*>(first); }
+  void store(T* first) const { *reinterpret_cast<Pack*>(first) = *this; }
+
+  template <class Offset>
+  void load(const T* first, Offset step, int count) {
+#pragma unroll
+    for (int j = 0; j < width; ++j) at[j] = j < count ? first[j * step] : T(0);
+  }
+
+  template <class Offset>
+  void store(T* first, Offset step, int count) const {
+#pragma unroll
+    for (int j = 0; j < width; ++j) {
+      if (j < count) first[j * step] = at[j];
+    }
+  }
+};
 )cuda";
 
 constexpr std::string_view teams = R"cuda(
@@ -127,14 +151,13 @@ struct Team {
 
   uint32 lanes() const { return 1u << lane_bits; }
   uint32 lane() const { return threadIdx.x >> spacing_bits & (lanes() - 1); }
-  uint32 per_block() const { return block_threads >> lane_bits; }
   uint32 place_in_block() const {
     const uint32 low = threadIdx.x & ((1u << spacing_bits) - 1);
     return threadIdx.x >> (spacing_bits + lane_bits) << spacing_bits | low;
   }
 
   static void* exchange() {
-    __shared__ uint64 slots[block_threads];
+    __shared__ uint64 slots[most_threads];
     return slots;
   }
 
@@ -166,12 +189,9 @@ struct Team {
 }  // namespace
 
 std::string prelude() {
-  constexpr std::size_t one_parameter_bytes =
-      offsetof(Arguments, parameters) + sizeof(Arguments::Parameter);
-  // Enumerators, because a constexpr variable would take device memory in each module.
-  return detail::join("enum : unsigned { block_threads = ", block_threads,
-                      ", max_axes = ", max_axes, " };\n", scalars, arguments,
-                      "static_assert(sizeof(Arguments<1>) == ", one_parameter_bytes, ");\n", teams);
+  // An enumerator, because a constexpr variable would take device memory in each module.
+  return detail::join("enum { most_threads = ", most_threads, " };\n", scalars, arguments, packs,
+                      teams);
 }
 
 }  // namespace rt::gpu

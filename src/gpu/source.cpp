@@ -1,6 +1,5 @@
 #include "source.hpp"
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -9,62 +8,56 @@
 #include <rt/core/error.hpp>
 
 #include "expression.hpp"
+#include "passes.hpp"
+#include "text.hpp"
 
 namespace rt::gpu {
 namespace {
 
 using detail::join;
-
-/// Positions in `Kernel::code`, ascending.
-using Steps = std::vector<std::uint32_t>;
+using Kind = Kernel::Kind;
 
 std::string value(std::uint32_t id) { return join('v', id); }
-std::string parameter(const Instruction& step) {
-  return join("a.parameters[", step.parameter, ']');
+std::string walk(const Instruction& step) { return join("a.walks[", step.parameter, ']'); }
+
+std::string argument_type(const Form& form, const Variant& variant) {
+  return join("Arguments<", form.kernel.parameters.size(), ", ", form.given, ", ", variant.rank(),
+              '>');
 }
 
 /// Writes every kind of kernel in one form: a loop over items, and in it a series of passes over
-/// the item's serial elements. A pass computes again what it needs, so only the results of
-/// reductions live between passes. Outputs are written last, so they may take an input's place.
-class Writer {
+/// the item's packs. A pack is loaded whole before any of it is stored, so the output of a map may
+/// take an input's place.
+class Writer : Text {
  public:
-  Writer(const Kernel& kernel, const Variant& variant) : kernel_(kernel), variant_(variant) {}
+  Writer(const Form& form, const Variant& variant)
+      : form_(form), code_(form.kernel.code), variant_(variant), passes_(form, variant) {}
 
-  std::string write(std::string_view name) && {
-    open("extern \"C\" __global__ void __launch_bounds__(block_threads) ", name,
-         "(const Arguments<", kernel_.parameters.size(), "> a)");
+  std::string write(std::string_view head) && {
+    open(head);
     line("using Index = ", variant_.is_wide ? uint64 : uint32, ';');
     line("using Offset = ", variant_.is_wide ? int64 : int32, ';');
-    line("const Team team{", works_in_teams(kernel_) ? "a.lane_bits, a.spacing_bits" : "0, 0",
-         "};");
-    line("const Index items = Index(a.items), teams = team.per_block();");
+    line("enum { width = ", variant_.width, ", slots = ", variant_.slots, " };");
+    line("const Team team{",
+         form_.works_in_teams() ? "int(a.lane_bits), int(a.spacing_bits)" : "0, 0", "};");
+    line("const Index items = Index(a.items), teams = Index(a.threads) >> team.lane_bits;");
     // The bounds are the same for a whole block, so a team with no item still meets each barrier.
     open("for (Index first = blockIdx.x * teams; first < items; first += gridDim.x * teams)");
-    line("const Index item = first + team.place_in_block();");
-    unravel("item", 0, variant_.parallel_rank);
-    bound_serial_elements();
-    for (const Steps& reductions : reductions_by_pass()) reduce(reductions);
-    write_elements();
-    write_items();
+    find_item();
+    for (std::uint32_t id = 0; id < code_.size(); ++id) {
+      if (passes_.is_kept[id]) line(code_[id].dtype, " kept", id, "[slots][width];");
+    }
+    for (const Pass& pass : passes_.over_elements) write_pass(pass);
+    write_once(passes_.once);
+    // With a loop, the compiler would hoist each slot's offsets, and run out of registers.
+    if (variant_.slots > 0) line("break;");
     close();
     close();
-    return std::move(text_);
+    return std::move(*this).finish();
   }
 
  private:
-  template <class... Parts>
-  void line(const Parts&... parts) {
-    text_ += join(std::string(2 * depth_, ' '), parts..., '\n');
-  }
-  template <class... Parts>
-  void open(const Parts&... parts) {
-    line(parts..., " {");
-    ++depth_;
-  }
-  void close() {
-    --depth_;
-    line('}');
-  }
+  [[nodiscard]] Kind kind() const { return form_.kernel.kind; }
 
   /// Declares the coordinates `c<axis>` of a row-major index into the axes `[first, last)`.
   void unravel(std::string index, int first, int last) {
@@ -77,174 +70,247 @@ class Writer {
     if (first < last) line("const Index c", first, " = ", index, ';');
   }
 
-  void bound_serial_elements() {
-    if (kernel_.kind == Kernel::Kind::reduce) {
-      line("const Index begin = c0 * Index(a.chunk);");
-      line("const Index limit = minimum(begin + Index(a.chunk), Index(a.length));");
+  void find_item() {
+    line("const Index item = first + team.place_in_block();");
+    if (!form_.works_in_teams()) line("if (item >= items) break;");
+    unravel(form_.works_in_teams() ? "least(item, items - 1)" : "item", 0, variant_.parallel_rank);
+    if (kind() == Kind::map) return;
+    const bool has_chunks = kind() == Kind::reduce;
+    line("const Index begin = ", has_chunks ? "c0 * Index(a.chunk)" : "0", ';');
+    line("const Index end = item >= items ? 0 : ",
+         has_chunks ? "least(begin + Index(a.chunk), Index(a.length))" : "Index(a.length)", ';');
+  }
+
+  void write_pass(const Pass& pass) {
+    for (const std::uint32_t id : pass.uniform) compute(id, false);
+    const bool reduces = is_reduction(code_[pass.effects[0]].op);
+    if (reduces) start_reductions(pass.effects);
+    if (variant_.slots > 0 && &pass == passes_.over_elements.data()) {
+      // Two loops, so that all of a lane's loads are under way before it waits for one.
+      open("");
+      declare_packs(pass.computed, Op::load);
+      for_each_pack([&] { move_packs(pass.computed, Op::load); });
+      for_each_pack([&] { work_on_pack(pass); });
+      close();
     } else {
-      line("const Index begin = 0, limit = ", variant_.serial_rank > 0 ? "Index(a.length)" : "1",
-           ';');
+      for_each_pack([&] {
+        declare_packs(pass.computed, Op::load);
+        move_packs(pass.computed, Op::load);
+        work_on_pack(pass);
+      });
     }
-    line("const Index end = item < items ? limit : 0;");
+    if (!reduces) return;
+    for (const std::uint32_t id : pass.effects) {
+      line(value(id), " = team.reduce(", value(id), ", combine", id, ");");
+    }
   }
 
-  /// A reduction waits for the passes of those that it depends on.
-  [[nodiscard]] std::vector<Steps> reductions_by_pass() const {
-    std::vector<Steps> passes;
-    std::vector<std::size_t> passes_before;
-    for (std::uint32_t id = 0; const Instruction& step : kernel_.code) {
-      std::size_t pass = 0;
-      for (const std::uint32_t arg : step.inputs()) pass = std::max(pass, passes_before[arg]);
-      if (is_reduction(step.op)) {
-        if (pass == passes.size()) passes.emplace_back();
-        passes[pass++].push_back(id);
-      }
-      passes_before.push_back(pass);
-      ++id;
-    }
-    return passes;
-  }
-
-  [[nodiscard]] Steps writes(bool per_item) const {
-    Steps found;
-    for (std::uint32_t id = 0; id < kernel_.code.size(); ++id) {
-      const Instruction& step = kernel_.code[id];
-      const bool is_per_item = (variant_.per_item_outputs >> step.parameter & 1U) != 0;
-      if (step.writes() && is_per_item == per_item) found.push_back(id);
-    }
-    return found;
-  }
-
-  void reduce(const Steps& reductions) {
+  void start_reductions(const Steps& reductions) {
     for (const std::uint32_t id : reductions) {
-      const Instruction& step = kernel_.code[id];
+      const Instruction& step = code_[id];
       line("const auto combine", id, " = [](", step.dtype, " x, ", step.dtype, " y) { return ",
            scalar_expression(combiner_of(step.op), step.dtype, {"x", "y"}), "; };");
       line(step.dtype, ' ', value(id), " = ",
            constant_expression(step.dtype, identity_of(step.op, step.dtype)), ';');
     }
-    pass(reductions);
-    for (const std::uint32_t id : reductions) {
-      line(value(id), " = team.reduce(", value(id), ", combine", id, ");");
+  }
+
+  /// `body` sees the coordinates of a pack, and the `count` of its elements that exist.
+  template <class Body>
+  void for_each_pack(const Body& body) {
+    if (variant_.slots > 0) {
+      line("#pragma unroll");
+      open("for (int slot = 0; slot < slots; ++slot)");
+      line("const Index i = team.lane() + slot * team.lanes();");
+      line("if (i >= end) continue;");
+    } else if (kind() != Kind::map) {
+      line(variant_.width == 1 && form_.works_in_teams() ? "#pragma unroll 4" : "#pragma unroll 1");
+      open("for (Index i = begin + team.lane(); i < end; i += team.lanes())");
+    }
+    unravel("i", variant_.parallel_rank, variant_.rank());
+    const int last = variant_.rank() - 1;
+    const std::string tile =
+        variant_.is_tiled ? join('c', last - 2, " * Index(a.sizes[", last, "]) + ") : "";
+    line("const Index position = (", tile, 'c', last, ") * width;");
+    if (variant_.is_tiled) line("if (position >= Index(a.extent)) continue;");
+    line(
+        "const int count = width == 1 ? 1 : int(least<Index>(Index(a.extent) - position, width));");
+    body();
+    if (kind() != Kind::map) close();
+  }
+
+  [[nodiscard]] std::string pack(std::uint32_t id, std::string_view slot = "[slot]") const {
+    return join('p', id, variant_.slots > 0 && code_[id].op == Op::load ? slot : "");
+  }
+
+  void declare_packs(const Steps& steps, Op op) {
+    for (const std::uint32_t id : steps) {
+      if (code_[id].op != op) continue;
+      line("Pack<", element_type(code_[id]), ", width> ", pack(id, "[slots]"), ';');
     }
   }
 
-  void write_elements() {
-    const Steps stores = writes(false);
-    if (!stores.empty()) pass(stores);
-  }
-
-  void write_items() {
-    const Steps stores = writes(true);
-    if (stores.empty()) return;
-    // Other lanes may still be reading an input whose place one of these outputs takes.
-    if (kernel_.kind == Kernel::Kind::rows) line("__syncthreads();");
-    open("if (item < items && team.lane() == 0)");
-    visit_element("0", stores);
-    close();
-  }
-
-  void pass(const Steps& effects) {
-    open("for (Index i = begin + team.lane(); i < end; i += team.lanes())");
-    visit_element("i", effects);
-    close();
-  }
-
-  /// Computes what `effects` need of one serial element, and then performs them.
-  void visit_element(const std::string& index, const Steps& effects) {
-    unravel(index, variant_.parallel_rank, variant_.rank());
-    std::vector<bool> needed(kernel_.code.size());
-    const auto need_inputs = [&](std::size_t id) {
-      for (const std::uint32_t arg : kernel_.code[id].inputs()) {
-        needed[arg] = !is_reduction(kernel_.code[arg].op);
+  /// Loads or stores. Dense packs move whole if all of them are full and aligned, which does not
+  /// change what each thread computes.
+  void move_packs(const Steps& steps, Op op) {
+    const std::string_view verb = op == Op::load ? ".load(at" : ".store(at";
+    Steps dense;
+    std::string are_whole = "count == width";
+    for (const std::uint32_t id : steps) {
+      const Instruction& step = code_[id];
+      if (step.op != op) continue;
+      line("auto* const at", id, " = ", address(step, variant_.rank()), ';');
+      if ((variant_.dense >> step.parameter & 1U) == 0) {
+        line(pack(id), verb, id, ", Offset(", walk(step), ".step), count);");
+        continue;
       }
-    };
-    for (const std::uint32_t id : effects) need_inputs(id);
-    for (std::size_t id = needed.size(); id-- > 0;) {
-      if (needed[id]) need_inputs(id);
+      dense.push_back(id);
+      are_whole += join(" && ", pack(id), ".fits(at", id, ')');
     }
-    for (std::uint32_t id = 0; id < needed.size(); ++id) {
-      if (needed[id]) compute(id);
-    }
-    for (const std::uint32_t id : effects) perform(id);
+    if (dense.empty()) return;
+    open("if (", are_whole, ')');
+    for (const std::uint32_t id : dense) line(pack(id), verb, id, ");");
+    close();
+    open("else");
+    for (const std::uint32_t id : dense) line(pack(id), verb, id, ", 1, count);");
+    close();
   }
 
-  void compute(std::uint32_t id) {
-    const Instruction& step = kernel_.code[id];
-    if (step.op == Op::gather) {
-      line(step.dtype, ' ', value(id), " = 0;");
-      line(if_in_range(step), value(id), " = *element;");
-    } else {
-      line("const ", step.dtype, ' ', value(id), " = ", expression(step), ';');
+  /// Elements past the end are computed from zeros, and have no effect.
+  void work_on_pack(const Pass& pass) {
+    declare_packs(pass.effects, Op::store);
+    line("#pragma unroll");
+    open("for (int j = 0; j < width; ++j)");
+    for (const std::uint32_t id : pass.recalled) define(id, join("kept", id, "[slot][j]"));
+    for (const std::uint32_t id : pass.computed) {
+      compute(id, true);
+      if (passes_.is_kept[id]) line("kept", id, "[slot][j] = ", value(id), ';');
+    }
+    for (const std::uint32_t id : pass.effects) perform(id);
+    close();
+    move_packs(pass.effects, Op::store);
+  }
+
+  void write_once(const Pass& pass) {
+    if (pass.effects.empty()) return;
+    open("if (item < items && team.lane() == 0)");
+    for (const std::uint32_t id : pass.uniform) compute(id, false);
+    for (const std::uint32_t id : pass.effects) {
+      line("*(", address(code_[id], variant_.parallel_rank), ") = ", stored(code_[id]), ';');
+    }
+    close();
+  }
+
+  void define(std::uint32_t id, const std::string& expression) {
+    line("const ", code_[id].dtype, ' ', value(id), " = ", expression, ';');
+  }
+
+  /// For element `j` of a pack if it `varies`, and otherwise for the item.
+  void compute(std::uint32_t id, bool varies) {
+    const Instruction& step = code_[id];
+    switch (step.op) {
+      case Op::constant: return define(id, constant_expression(step.dtype, step.bits));
+      case Op::load: return define(id, varies ? pack(id) + ".at[j]" : uniform_load(step));
+      case Op::iota:
+        return define(
+            id, join(step.dtype, "(uint64(a.data[", step.parameter, "]) + uint64(",
+                     varies ? element_offset(step) : offset(step, variant_.parallel_rank), "))"));
+      case Op::gather:
+        line(step.dtype, ' ', value(id), " = 0;");
+        return line(if_in_range(step, ""), value(id), " = ", indexed_element(step), ';');
+      default:
+        return define(
+            id, scalar_expression(step.op, step.dtype,
+                                  {value(step.args[0]), value(step.args[1]), value(step.args[2])}));
     }
   }
 
   void perform(std::uint32_t id) {
-    const Instruction& step = kernel_.code[id];
+    const Instruction& step = code_[id];
     const std::string last = value(step.inputs().back());
-    if (step.op == Op::store) {
-      line("*(", address(step), ") = ", element_type(step), '(', last, ");");
-    } else if (step.op == Op::scatter_add) {
-      const std::string combined =
-          step.combine() == Combine::replace
-              ? last
-              : scalar_expression(combiner_of(step.combine()), step.dtype, {"*element", last});
-      line(if_in_range(step), "*element = ", combined, ';');
-    } else {
-      line(value(id), " = combine", id, '(', value(id), ", ", last, ");");
+    if (step.op == Op::store) return line(pack(id), ".at[j] = ", stored(step), ';');
+    if (is_reduction(step.op)) {
+      return line("if (j < count) ", value(id), " = combine", id, '(', value(id), ", ", last, ");");
     }
+    open(if_in_range(step, " && Index(index & (a.sizes[0] - 1)) == c0"));
+    line("auto& element = ", indexed_element(step), ';');
+    line("element = ",
+         step.combine() == Combine::replace
+             ? last
+             : scalar_expression(combiner_of(step.combine()), step.dtype, {"element", last}),
+         ';');
+    close();
   }
 
-  [[nodiscard]] std::string expression(const Instruction& step) const {
-    if (step.op == Op::constant) return constant_expression(step.dtype, step.bits);
-    if (step.op == Op::iota) {
-      return join(step.dtype, '(', parameter(step), ".bits + uint64(", offset(step), "))");
+  [[nodiscard]] std::string uniform_load(const Instruction& step) const {
+    if (form_.kernel.parameters[step.parameter].role == Kernel::Role::literal) {
+      return join("bits_as<", element_type(step), ">(a.data[", step.parameter, "])");
     }
-    if (step.op != Op::load) {
-      return scalar_expression(step.op, step.dtype,
-                               {value(step.args[0]), value(step.args[1]), value(step.args[2])});
-    }
-    if (kernel_.parameters[step.parameter].role == Kernel::Role::literal) {
-      return join("bits_as<", element_type(step), ">(", parameter(step), ".bits)");
-    }
-    return join("*(", address(step), ')');
+    return join("*(", address(step, variant_.parallel_rank), ')');
   }
 
-  /// The head of an `if` whose statement sees the indexed `element`.
-  [[nodiscard]] std::string if_in_range(const Instruction& step) const {
-    return join("if (auto* element = ", address(step), "; seek(element, ", value(step.args[0]),
-                ", ", parameter(step), ", a.faults + ", step.parameter, ")) ");
+  [[nodiscard]] std::string stored(const Instruction& step) const {
+    return join(element_type(step), '(', value(step.args[0]), ')');
+  }
+
+  /// The head of an `if` whose statement sees a checked `index`.
+  [[nodiscard]] static std::string if_in_range(const Instruction& step, std::string_view also) {
+    return join("if (int64 index = ", value(step.args[0]), "; j < count && check_index(index, ",
+                walk(step), ".indexed_size, a.faults + ", step.parameter, ')', also, ") ");
+  }
+
+  [[nodiscard]] std::string indexed_element(const Instruction& step) const {
+    return join(data(step), '[', element_offset(step), " + index * ", walk(step),
+                ".indexed_stride]");
   }
 
   [[nodiscard]] DType element_type(const Instruction& step) const {
-    return kernel_.parameters[step.parameter].dtype;
+    return form_.kernel.parameters[step.parameter].dtype;
   }
 
-  [[nodiscard]] std::string address(const Instruction& step) const {
-    return join("static_cast<", element_type(step), "*>(", parameter(step), ".address) + ",
-                offset(step));
+  [[nodiscard]] std::string data(const Instruction& step) const {
+    return join("static_cast<", element_type(step), "*>(a.data[", step.parameter, "])");
   }
 
-  /// Summed without a sign, where negative strides wrap to the right result.
-  [[nodiscard]] std::string offset(const Instruction& step) const {
-    std::string sum;
-    for (int axis = 0; axis < variant_.rank(); ++axis) {
-      sum += join(axis > 0 ? " + c" : "c", axis, " * Index(", parameter(step), ".strides[", axis,
-                  "])");
+  [[nodiscard]] std::string address(const Instruction& step, int axes) const {
+    return join(data(step), " + ", offset(step, axes));
+  }
+
+  [[nodiscard]] std::string element_offset(const Instruction& step) const {
+    return offset(step, variant_.rank(), join("Index(j) * Index(", walk(step), ".step)"));
+  }
+
+  /// Along the first few axes. Summed without a sign, where negative strides wrap to the right
+  /// result.
+  [[nodiscard]] static std::string offset(const Instruction& step, int axes,
+                                          std::string sum = "0") {
+    for (int axis = 0; axis < axes; ++axis) {
+      sum += join(" + c", axis, " * Index(", walk(step), ".strides[", axis, "])");
     }
     return join("Offset(", sum, ')');
   }
 
-  const Kernel& kernel_;
+  const Form& form_;
+  const std::vector<Instruction>& code_;
   Variant variant_;
-  std::string text_;
-  std::size_t depth_ = 0;
+  Passes passes_;
 };
 
 }  // namespace
 
-std::string kernel_source(const Kernel& kernel, const Variant& variant, std::string_view name) {
-  return Writer(kernel, variant).write(name);
+std::string function_source(const Form& form, const Variant& variant, std::string_view name) {
+  return Writer(form, variant)
+      .write(join("__forceinline__ void ", name, "(const ", argument_type(form, variant), " a)"));
+}
+
+std::string kernel_source(const Form& form, const Variant& variant, std::string_view name) {
+  const unsigned threads = variant.slots > 0 ? most_threads : usual_threads;
+  return Writer(form, variant).write(kernel_head(name, threads, argument_type(form, variant)));
+}
+
+std::string kernel_head(std::string_view name, unsigned threads, std::string_view argument_type) {
+  return join("extern \"C\" __global__ void __launch_bounds__(", threads, ") ", name, "(const ",
+              argument_type, " a)");
 }
 
 }  // namespace rt::gpu

@@ -10,7 +10,9 @@ add_library(rt_gpu_cases OBJECT
   allocator_laws_test.cpp
   device_laws_test.cpp
   device_test.cpp
+  kernels_test.cpp
   lanes_test.cpp
+  plans_test.cpp
   stored_kernels_test.cpp
   training.cpp)
 target_link_libraries(rt_gpu_cases PUBLIC rt_gpu_contexts rt::profiler ${CMAKE_DL_LIBS})
@@ -41,7 +43,7 @@ endif()
 
 # The emulator comes first, so that nothing is taken from the CUDA runtime.
 add_subdirectory(emulator)
-add_executable(rt_emulated_tests)
+add_executable(rt_emulated_tests emulated_test.cpp)
 target_link_libraries(rt_emulated_tests PRIVATE rt_emulated_cuda rt_gpu_cases rt_runtime_cases)
 add_executable(rt_emulated_programs EXCLUDE_FROM_ALL in_place_of_cpu.cpp)
 target_link_libraries(rt_emulated_programs PRIVATE rt_emulated_cuda rt_moved_cases)

@@ -5,14 +5,18 @@
 #include <unordered_map>
 #include <utility>
 
-#include <rt/compile/legalize.hpp>
 #include <rt/device/cuda.hpp>
 #include <rt/rt.hpp>
 
 namespace rt::test {
 namespace {
 
-using Launched = std::unordered_map<Kernel, std::set<gpu::Variant>, detail::KernelHash>;
+struct Uses {
+  gpu::Form form;
+  std::set<gpu::Variant> variants{};
+};
+
+using Launched = std::unordered_map<Kernel, Uses, detail::KernelHash>;
 
 /// A context makes its own devices, so they cannot be given a place to report to.
 Launched& launched() {
@@ -23,15 +27,16 @@ Launched& launched() {
 class RecordedKernel final : public CompiledKernel {
  public:
   RecordedKernel(const Kernel& kernel, std::shared_ptr<CompiledKernel> on_cpu)
-      : legalized_(ir::legalize(kernel)), on_cpu_(std::move(on_cpu)) {}
+      : form_(kernel), on_cpu_(std::move(on_cpu)) {}
 
   void launch(const Launch& launch) override {
-    launched()[legalized_].insert(gpu::make_schedule(legalized_, launch).variant);
+    Uses& uses = launched().try_emplace(form_.kernel, Uses{form_}).first->second;
+    uses.variants.insert(gpu::make_schedule(form_, launch).variant);
     on_cpu_->launch(launch);
   }
 
  private:
-  Kernel legalized_;
+  gpu::Form form_;
   std::shared_ptr<CompiledKernel> on_cpu_;
 };
 
@@ -53,6 +58,10 @@ ContextPtr make_cuda(const Options& options) {
   return std::make_unique<Context<Devices<Cuda<>, Cpu<>>>>(options);
 }
 
+ContextPtr make_unpooled_cuda() {
+  return std::make_unique<Context<Devices<Cuda<CudaBlocks>, Cpu<>>>>();
+}
+
 std::function<ContextPtr(const Options&)> cuda_manager(const Options& options) {
   return [manager = DeviceManager<Devices<Cuda<>, Cpu<>>>(options)](const Options& own) {
     return ContextPtr(new Context(manager, own));
@@ -64,8 +73,8 @@ std::vector<Specialization> specializations_of(
   Context<Devices<Recorder, Cpu<>>> context(Options{.threads = 1});
   program(context);
   std::vector<Specialization> all;
-  for (const auto& [kernel, variants] : std::exchange(launched(), {})) {
-    for (const gpu::Variant& variant : variants) all.push_back({kernel, variant});
+  for (const auto& [kernel, uses] : std::exchange(launched(), {})) {
+    for (const gpu::Variant& variant : uses.variants) all.push_back({uses.form, variant});
   }
   return all;
 }

@@ -3,8 +3,6 @@
 #include <functional>
 #include <vector>
 
-#include <rt/compile/kernel.hpp>
-
 #include "gpu/schedule.hpp"
 #include "support/contexts.hpp"
 
@@ -12,12 +10,14 @@ namespace rt::test {
 
 /// `Cuda<>`, and then the CPU.
 ContextPtr make_cuda(const Options& options = {});
+/// The same with a block of the driver's for each tensor, so that a memory checker sees overruns.
+ContextPtr make_unpooled_cuda();
 /// Makes contexts like that, which share the devices of one manager.
 std::function<ContextPtr(const Options&)> cuda_manager(const Options& options);
 
 /// What `Cuda<>` hands to its code generator.
 struct Specialization {
-  Kernel legalized;
+  gpu::Form form;
   gpu::Variant variant;
 };
 

@@ -19,7 +19,7 @@
 namespace rt::test {
 namespace {
 
-class OpsOnGpu : public OnGpu, public testing::WithParamInterface<OpCase> {};
+class OpsOnGpu : public OnUnpooledGpu, public testing::WithParamInterface<OpCase> {};
 
 TEST_P(OpsOnGpu, MatchTheReference) {
   const auto scope = ctx.on("GPU");
@@ -76,14 +76,16 @@ TEST_F(OnGpu, LongSumsDoNotStall) {
 }
 
 TEST_F(OnGpu, MatmulKeepsEveryBitOfFloat32) {
-  const Tensor identity = one_hot(ctx.arange(128), 128);
-  const Tensor x = ctx.full({128, 128}, 2049);
-  EXPECT_TRUE(identical(matmul(x, identity), x));
+  for (const int size : {1, 128, 256}) {
+    const Tensor x = ctx.full({size, size}, 2049);
+    EXPECT_TRUE(identical(matmul(x, one_hot(ctx.arange(size), size)), x));
+  }
 }
 
 TEST_F(OnGpu, MatmulTakesABatchLargerThanAGridAxis) {
-  const Tensor x = reshape(ctx.arange(140'002, float64), {70'001, 1, 2});
-  EXPECT_TRUE(identical(matmul(x, matrix_transpose(x)), sum(x * x, {2}, keepdims)));
+  const Tensor x = reshape(ctx.arange(70'001 * 64, float64), {70'001, 8, 8});
+  const Tensor column = slice(x, 2, 0, 1);
+  EXPECT_TRUE(identical(matmul(x, column), sum(x * matrix_transpose(column), {2}, keepdims)));
 }
 
 TEST_F(OnGpu, TrainsAsTheCpuDoesAndRepeatsExactly) {

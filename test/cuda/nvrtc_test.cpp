@@ -6,19 +6,19 @@
 #include <set>
 #include <span>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <tuple>
 #include <utility>
 #include <vector>
 
-#include <rt/compile/legalize.hpp>
 #include <rt/compile/single_op.hpp>
 
 #include "cuda/contexts.hpp"
 #include "cuda/training.hpp"
 #include "gpu/generated_kernel.hpp"
-#include "gpu/matmul.hpp"
 #include "gpu/prelude.hpp"
+#include "gpu/small_product.hpp"
 #include "gpu/source.hpp"
 #include "support/checks.hpp"
 #include "support/op_table.hpp"
@@ -36,7 +36,7 @@ std::string entry_name(std::size_t index) { return detail::join("kernel_", index
 std::string source_of(std::span<const Specialization> kernels) {
   std::string source = gpu::prelude();
   for (std::size_t i = 0; i < kernels.size(); ++i) {
-    source += gpu::kernel_source(kernels[i].legalized, kernels[i].variant, entry_name(i));
+    source += gpu::kernel_source(kernels[i].form, kernels[i].variant, entry_name(i));
   }
   return source;
 }
@@ -73,22 +73,23 @@ Kernels with_64_bit_indices(Kernels kernels) {
 }
 
 Specialization two_axis_reduction(const Kernel& kernel) {
-  return {ir::legalize(kernel),
-          {.parallel_rank = 2,
-           .serial_rank = 1,
-           .per_item_outputs = 1U << (kernel.parameters.size() - 1)}};
+  return {gpu::Form(kernel),
+          {.parallel_rank = 2, .serial_rank = 1, .uniform = 1U << (kernel.parameters.size() - 1)}};
 }
 
 /// Source is written instruction by instruction, inside a frame that the kind and the variant
 /// choose. These kernels show each instruction in each kind, and each frame.
 Kernels covering(Kernels all) {
   std::ranges::stable_sort(all, {},
-                           [](const Specialization& each) { return each.legalized.code.size(); });
+                           [](const Specialization& each) { return each.form.kernel.code.size(); });
   std::set<std::tuple<Kernel::Kind, Op, DType, DType, Kernel::Role, std::uint64_t>> instructions;
   std::set<std::pair<Kernel::Kind, gpu::Variant>> frames;
   std::erase_if(all, [&](const Specialization& each) {
-    const Kernel& kernel = each.legalized;
-    bool is_new = frames.emplace(kernel.kind, each.variant).second;
+    const Kernel& kernel = each.form.kernel;
+    gpu::Variant frame = each.variant;
+    frame.uniform = frame.dense = 0;
+    frame.parallel_rank = std::min(frame.parallel_rank, 3);
+    bool is_new = frames.emplace(kernel.kind, frame).second;
     for (const Instruction& step : kernel.code) {
       const Kernel::Parameter& memory = kernel.parameters[step.parameter];
       const bool is_access = step.writes() || step.op == Op::load || step.op == Op::gather;
@@ -140,6 +141,24 @@ TEST(Nvrtc, GivesANewerGpuPtxWithExactArithmetic) {
   const std::string ptx = gpu::compile_source(source_of(kernels), 990);
   EXPECT_TRUE(mentions(ptx, {".entry kernel_0_", "sqrt.rn.f32", "div.rn.f32", "mul.rn.f32"}));
   EXPECT_FALSE(mentions(ptx, {".ftz"}));
+}
+
+std::size_t count_of(const std::string& text, std::string_view part) {
+  std::size_t count = 0;
+  for (std::size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1))
+    ++count;
+  return count;
+}
+
+TEST(Nvrtc, SoftmaxReadsItsRowOnceAndSixteenBytesAtATime) {
+  const Kernels kernels = specializations_of(
+      [](AbstractContext& ctx) { softmax(ctx.tensor(Floats(4096), {2, 2048}), -1); });
+  ASSERT_EQ(kernels.size(), 1U);
+  const std::string ptx = gpu::compile_source(source_of(kernels), 990);
+  const auto slots = static_cast<std::size_t>(kernels[0].variant.slots);
+  EXPECT_EQ(count_of(ptx, "ld.global.v4."), slots);
+  EXPECT_EQ(count_of(ptx, "st.global.v4."), slots);
+  EXPECT_FALSE(mentions(ptx, {".local"}));
 }
 
 TEST(Nvrtc, SaysWhyItRefuses) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include <gtest/gtest.h>
 
 #include "cuda/contexts.hpp"
@@ -9,6 +11,8 @@ namespace rt::test {
 /// Skips the test where there is no GPU.
 class OnGpu : public testing::Test {
  protected:
+  explicit OnGpu(ContextPtr context = make_cuda()) : owner(std::move(context)) {}
+
   void SetUp() override {
     try {
       RecordProperty("device", ctx.device("GPU").description());
@@ -18,8 +22,13 @@ class OnGpu : public testing::Test {
     }
   }
 
-  ContextPtr owner = make_cuda();
+  ContextPtr owner;
   AbstractContext& ctx = *owner;
+};
+
+class OnUnpooledGpu : public OnGpu {
+ protected:
+  OnUnpooledGpu() : OnGpu(make_unpooled_cuda()) {}
 };
 
 }  // namespace rt::test

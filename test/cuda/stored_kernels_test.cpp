@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,14 @@ Tensor twice_plus_one(AbstractContext& ctx) {
 
 std::string source_of_twice_plus_one() {
   const Specialization kernel = specializations_of(twice_plus_one).at(0);
-  return gpu::prelude() + gpu::kernel_source(kernel.legalized, kernel.variant, "rt_kernel");
+  return gpu::prelude() + gpu::kernel_source(kernel.form, kernel.variant);
+}
+
+void load_image(const std::string& source, int architecture, DiskStore& store,
+                const std::function<void(const std::string& image)>& load) {
+  CallingThread workers;
+  gpu::load_images({&source, 1}, architecture, store, workers,
+                   [&](std::size_t, const std::string& image) { load(image); });
 }
 
 /// The image that a new store on the folder leads to.
@@ -36,7 +44,7 @@ std::string image_in(const ScratchFolder& folder, const std::string& source,
                      int architecture = hopper) {
   DiskStore store({.folder = folder.path()});
   std::string loaded;
-  gpu::load_image(source, architecture, store, [&](const std::string& image) { loaded = image; });
+  load_image(source, architecture, store, [&](const std::string& image) { loaded = image; });
   return loaded;
 }
 
@@ -88,7 +96,7 @@ TEST(Nvrtc, AStoredImageIsUsedUnlessTheDriverRefusesIt) {
 
   DiskStore store({.folder = folder.path()});
   std::vector<std::string> offered;
-  gpu::load_image(source, hopper, store, [&](const std::string& image) {
+  load_image(source, hopper, store, [&](const std::string& image) {
     offered.push_back(image);
     if (image != cubin) fail(Code::internal, "refused");
   });
@@ -100,7 +108,7 @@ TEST(Nvrtc, ANewImageThatIsRefusedIsAnErrorAndIsNotStored) {
   const ScratchFolder folder;
   DiskStore store({.folder = folder.path()});
   EXPECT_TRUE(fails(Code::internal, {"refused"}, [&] {
-    gpu::load_image("", hopper, store, [](const std::string&) { fail(Code::internal, "refused"); });
+    load_image("", hopper, store, [](const std::string&) { fail(Code::internal, "refused"); });
   }));
   EXPECT_TRUE(folder.files(".rt-entry").empty());
 }
@@ -117,12 +125,42 @@ TEST(Nvrtc, TheKeyHasTheSourceTheOptionsTheTargetAndTheBuild) {
   EXPECT_EQ(folder.files(".rt-entry").size(), 3U);
 }
 
-/// How often a new context calls NVRTC.
+/// How often `work` has NVRTC compile.
+std::ptrdiff_t compilations_in(AbstractContext& ctx, const std::function<void()>& work) {
+  Profiler profiler(ctx);
+  work();
+  return std::ranges::count(profiler.stop().events, "NVRTC", &ProfileEvent::name);
+}
+
 std::ptrdiff_t compilations_with(const DiskStoreOptions& store) {
   const ContextPtr ctx = make_cuda({.disk_store = store});
-  Profiler profiler(*ctx);
-  EXPECT_TRUE(holds(twice_plus_one(*ctx), {3, 5}));
-  return std::ranges::count(profiler.stop().events, "NVRTC", &ProfileEvent::name);
+  return compilations_in(*ctx, [&] { EXPECT_TRUE(holds(twice_plus_one(*ctx), {3, 5})); });
+}
+
+TEST_F(OnGpu, OtherNumbersInAFunctionCompileNothing) {
+  const Tensor x = vector_of(ctx, {1, 2});
+  const auto run = [&](double scale, double shift) {
+    const auto map = jit([&](const Tensor& a) { return a * scale + shift; });
+    const auto block = jit([&](const Tensor& a) { return flip(a * scale, 0) + shift; });
+    EXPECT_TRUE(holds(map(x), {scale + shift, 2 * scale + shift}));
+    EXPECT_TRUE(holds(block(x), {2 * scale + shift, scale + shift}));
+  };
+  run(2, 3);
+  EXPECT_EQ(compilations_in(ctx, [&] { run(5, 7); }), 0);
+}
+
+TEST_F(OnGpu, AnEagerOpCompilesNothingForANewSizeOrAlignment) {
+  const auto run = [&](int rows, int columns, int start) {
+    const int size = rows * columns;
+    const Tensor all =
+        ctx.tensor(Floats(static_cast<std::size_t>(start + size), 1), {start + size});
+    const Tensor x = reshape(slice(all, 0, start, start + size), {rows, columns});
+    for (const Tensor& y : {x + x, softmax(x, -1), x + slice(x, 0, 0, 1)})
+      EXPECT_EQ(y.size(), size);
+  };
+  run(2, 8, 0);
+  EXPECT_EQ(compilations_in(ctx, [&] { run(3, 2, 1); }), 0);
+  EXPECT_EQ(compilations_in(ctx, [&] { run(5, 16'001, 3); }), 0);
 }
 
 TEST_F(OnGpu, ASecondContextCompilesNothing) {

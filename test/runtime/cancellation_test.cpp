@@ -89,7 +89,7 @@ TEST_F(Cancelling, StopsACallBetweenTheStepsOfAClusterAndBetweenOpsOnATape) {
     total.assign(total + 1);
     return matmul(matmul(matmul(x, x), x), x);
   });
-  const Tensor x = ctx().ones({4, 4});
+  const Tensor x = ctx().ones({64, 64});  // Too large for a GPU to run as one kernel.
   const auto is_stopped = [&] {
     const Cancellation cancellation;
     current = &cancellation;

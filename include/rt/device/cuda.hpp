@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include <rt/compile/step.hpp>
+#include <rt/core/box.hpp>
 #include <rt/device/allocator.hpp>
 #include <rt/device/caching.hpp>
 #include <rt/device/counted.hpp>
@@ -74,6 +76,8 @@ class Core {
   std::shared_ptr<CompiledKernel> compile(const Kernel& kernel);
   void matmul(const Matmul& product, const std::byte* a, const std::byte* b, std::byte* c);
   void synchronize();
+  /// See `Target::bind`. `device` is what a profile calls this one.
+  detail::Box<detail::BoundPlan> bind_plan(const detail::Plan& plan, const AbstractDevice& device);
 
  protected:
   Core(const DeviceEnvironment& environment, MakeAllocator make_allocator);
@@ -93,6 +97,9 @@ class Core {
 template <Allocator Alloc = Pool<CudaBlocks>>
 class Cuda : public gpu::Core {
  public:
+  /// A type that derives from this one may have kernels of its own, and so binds nothing.
+  using BindsPlans = Cuda;
+
   explicit Cuda(const DeviceEnvironment& environment)
       : Core(environment, gpu::AnyManagedAllocator::make<Managed<Alloc>>) {}
 };

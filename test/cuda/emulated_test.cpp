@@ -1,0 +1,82 @@
+#include <atomic>
+#include <functional>
+#include <vector>
+
+#include "cuda/beside_cpu.hpp"
+#include "cuda/emulator/counts.hpp"
+#include "cuda/functions.hpp"
+#include "cuda/on_gpu.hpp"
+
+/// Which of CUDA's calls rt makes, and what it does when they refuse.
+namespace rt::test {
+namespace {
+
+using emulator::counts;
+
+class CallsOnGpu : public OnGpu {
+ protected:
+  ~CallsOnGpu() override { counts().refuses_graphs = counts().refuses_products = false; }
+
+  static int added_to(const std::atomic<int>& count, const std::function<void()>& work) {
+    const int before = count;
+    work();
+    return count - before;
+  }
+
+  const Tensor x = small_integers(ctx, {3, deep});
+  /// With an even width, the emulated product needs no workspace, whose address could change too.
+  const Tensor weight = small_integers(ctx, {deep, 6}, 2);
+};
+
+TEST_F(CallsOnGpu, AWarmCallIsOneGraphWithOnlyItsNewAddressesUpdated) {
+  const auto compiled = jit(many_launches);
+  std::vector<Tensor> held;
+  const auto call = [&] { held.push_back(compiled(x, weight)); };
+  for (int i = 0; i < 3; ++i) call();
+  EXPECT_EQ(added_to(counts().graph_launches, call), 1);
+  EXPECT_EQ(added_to(counts().kernel_launches, call), 0);
+  EXPECT_EQ(added_to(counts().library_products, call), 0);
+  EXPECT_EQ(added_to(counts().node_updates, call), 1);
+  compiled(x, weight);
+  EXPECT_EQ(added_to(counts().node_updates, [&] { compiled(x, weight); }), 0);
+}
+
+TEST_F(CallsOnGpu, ASmallFunctionIsOneLaunch) {
+  const Tensor row = small_integers(ctx, {1, 32});
+  const Tensor matrix = small_integers(ctx, {32, 64});
+  EXPECT_EQ(added_to(counts().kernel_launches, [&] { jit(few_small_steps)(row, matrix); }), 1);
+}
+
+TEST_F(CallsOnGpu, TheLaunchesOfASmallScanDoNotGrowWithItsLength) {
+  const auto launches = [&](int turns) {
+    const Tensor state = small_integers(ctx, {2, 20});
+    const Tensor inputs = small_integers(ctx, {turns, 2, 20});
+    const Tensor matrix = small_integers(ctx, {20, 20});
+    return added_to(counts().kernel_launches, [&] { jit(recurrence)(state, inputs, matrix); });
+  };
+  EXPECT_EQ(launches(10), launches(100));
+}
+
+TEST_F(CallsOnGpu, ABiasNeedsNoKernelAfterCublasLt) {
+  const Tensor bias = small_integers(ctx, {6});
+  const auto layer = jit([&](const Tensor& a, const Tensor& b) { return matmul(a, b) + bias; });
+  EXPECT_EQ(added_to(counts().kernel_launches, [&] { layer(x, weight); }), 0);
+}
+
+TEST_F(CallsOnGpu, WhatCudaRefusesIsDoneAnotherWay) {
+  const Tensor expected = many_launches(x, weight);
+  counts().refuses_graphs = counts().refuses_products = true;
+  const ContextPtr other = make_cuda();
+  const auto compiled = jit(many_launches);
+  const auto calls = [&] {
+    for (int call = 0; call < 5; ++call) {
+      EXPECT_TRUE(identical(
+          compiled(small_integers(*other, {3, deep}), small_integers(*other, {deep, 6}, 2)),
+          expected));
+    }
+  };
+  EXPECT_EQ(added_to(counts().library_products, calls), 0);
+}
+
+}  // namespace
+}  // namespace rt::test
