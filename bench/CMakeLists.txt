@@ -3,8 +3,16 @@ find_package(benchmark REQUIRED)
 add_library(rt_bench_context OBJECT context.cpp)
 target_link_libraries(rt_bench_context PUBLIC rt::rt rt_warnings)
 
-add_executable(rt_bench executor.cpp functions.cpp onnx_models.cpp sweep.cpp workloads.cpp)
-target_link_libraries(rt_bench PRIVATE rt_bench_context rt::io rt::onnx benchmark::benchmark)
+add_library(rt_bench_rows OBJECT executor.cpp functions.cpp onnx_models.cpp sweep.cpp workloads.cpp)
+target_link_libraries(rt_bench_rows PUBLIC rt::io rt::onnx benchmark::benchmark rt_warnings)
+
+add_executable(rt_bench)
+target_link_libraries(rt_bench PRIVATE rt_bench_context rt_bench_rows)
+
+if(TARGET rt::cuda)
+  add_executable(rt_gpu_bench EXCLUDE_FROM_ALL gpu_context.cpp)
+  target_link_libraries(rt_gpu_bench PRIVATE rt_bench_rows rt::cuda)
+endif()
 
 add_executable(rt_accuracy accuracy.cpp)
 target_link_libraries(rt_accuracy PRIVATE rt_bench_context)

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <fstream>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -47,9 +48,12 @@ void time_calls(benchmark::State& state, Call call, Wait wait) {
   state.counters["peak_mebibytes"] = peak_mebibytes();
 }
 
+/// Set by a program whose device only queues its work.
+inline std::function<void()> wait_for_device = [] {};
+
 template <class Call>
 void time_calls(benchmark::State& state, Call call) {
-  time_calls(state, std::move(call), [] {});
+  time_calls(state, std::move(call), wait_for_device);
 }
 
 }  // namespace bench

@@ -138,10 +138,12 @@ void lstm(State& state, AbstractContext& ctx) {
   time_compiled(state, unrolled, ctx.normal({Lstm::steps, 1, Lstm::features}));
 }
 
+template <std::int64_t Rows = rows, std::int64_t Columns = columns>
 void gelu_chain(State& state, AbstractContext& ctx) {
-  time_compiled(state, biased_gelu, ctx.normal({rows, columns}), ctx.normal({columns}));
+  time_compiled(state, biased_gelu, ctx.normal({Rows, Columns}), ctx.normal({Columns}));
 }
 
+template <std::int64_t Rows = rows, std::int64_t Columns = columns>
 void add_norm(State& state, AbstractContext& ctx) {
   const auto normalise = [](const Tensor& x, const Tensor& residual, const Tensor& gain,
                             const Tensor& bias) {
@@ -150,16 +152,51 @@ void add_norm(State& state, AbstractContext& ctx) {
     const Tensor variance = rt::mean(centred * centred, {-1}, rt::keepdims);
     return centred * rt::rsqrt(variance + 1e-5F) * gain + bias;
   };
-  time_compiled(state, normalise, ctx.normal({rows, columns}), ctx.normal({rows, columns}),
-                ctx.normal({columns}), ctx.normal({columns}));
+  time_compiled(state, normalise, ctx.normal({Rows, Columns}), ctx.normal({Rows, Columns}),
+                ctx.normal({Columns}), ctx.normal({Columns}));
 }
 
+template <std::int64_t Rows = rows, std::int64_t Columns = columns>
 void softmax(State& state, AbstractContext& ctx) {
-  time_compiled(state, row_softmax, ctx.normal({rows, columns}));
+  time_compiled(state, row_softmax, ctx.normal({Rows, Columns}));
 }
 
+template <std::int64_t Size>
 void matmul(State& state, AbstractContext& ctx) {
-  time_compiled(state, product, ctx.normal({1024, 1024}), ctx.normal({1024, 1024}));
+  time_compiled(state, product, ctx.normal({Size, Size}), ctx.normal({Size, Size}));
+}
+
+/// Six layers with the sizes of MiniLM's.
+template <std::int64_t Tokens>
+void encoder_layers(State& state, AbstractContext& ctx) {
+  constexpr std::int64_t width = 384;
+  constexpr std::int64_t heads = 12;
+  struct Layer {
+    std::vector<Tensor> project, mix, widen, narrow;
+    Tensor gain, bias;
+  };
+  std::vector<Layer> layers(6);
+  for (Layer& layer : layers) {
+    layer = {dense_parameters(ctx, {width, 3 * width}),
+             dense_parameters(ctx, {width, width}),
+             dense_parameters(ctx, {width, 4 * width}),
+             dense_parameters(ctx, {4 * width, width}),
+             ctx.normal({width}),
+             ctx.normal({width})};
+  }
+  const auto encode = [&](Tensor x) {
+    for (const auto& [project, mix, widen, narrow, gain, bias] : layers) {
+      const Tensor all = rt::permute_dims(
+          rt::reshape(perceptron(x, project), {Tokens, 3 * heads, width / heads}), {1, 0, 2});
+      const auto part = [&](int i) { return rt::slice(all, 0, i * heads, (i + 1) * heads); };
+      const Tensor attended = rt::permute_dims(rt::attention(part(0), part(1), part(2)), {1, 0, 2});
+      x = rt::layer_norm(x + perceptron(rt::reshape(attended, {Tokens, width}), mix), gain, bias);
+      const Tensor hidden = biased_gelu(rt::matmul(x, widen[0]), widen[1]);
+      x = rt::layer_norm(x + perceptron(hidden, narrow), gain, bias);
+    }
+    return x;
+  };
+  time_compiled(state, encode, ctx.normal({Tokens, width}));
 }
 
 void train_step(State& state, AbstractContext& ctx) {
@@ -211,10 +248,10 @@ void add_workloads() {
   add_workload("jit/tiny_add", tiny_add_compiled);
   add_workload("jit/mlp_infer", mlp_infer);
   add_workload("jit/lstm", lstm);
-  add_workload("jit/gelu_chain", gelu_chain);
-  add_workload("jit/add_norm", add_norm);
-  add_workload("jit/softmax", softmax);
-  add_workload("jit/matmul", matmul);
+  add_workload("jit/gelu_chain", gelu_chain<>);
+  add_workload("jit/add_norm", add_norm<>);
+  add_workload("jit/softmax", softmax<>);
+  add_workload("jit/matmul", matmul<1024>);
   add_workload("jit/train_step", train_step);
   add_workload("jit/train_step_first_call", train_step_first_call)->Iterations(1);
   add_workload("eager/matmul_odd", matmul_odd);
@@ -224,6 +261,13 @@ void add_workloads() {
   add_workload("eager/sum_axis_0", sum_axis_0);
   add_workload("eager/sum_all", sum_all);
   add_workload("jit/gelu_small", gelu_small);
+  // For a GPU.
+  add_workload("jit/gelu_chain_huge", gelu_chain<32768, 2048>);
+  add_workload("jit/add_norm_huge", add_norm<32768, 2048>);
+  add_workload("jit/softmax_huge", softmax<32768, 2048>);
+  add_workload("jit/matmul_huge", matmul<4096>);
+  add_workload("jit/encoder_layers_16", encoder_layers<16>);
+  add_workload("jit/encoder_layers_128", encoder_layers<128>);
 }
 
 }  // namespace

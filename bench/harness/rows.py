@@ -77,3 +77,18 @@ MEMORY_ROWS = [
     Row(f"{model}_memory", Case("onnx", model), weighs_memory=True)
     for model in ("silero", "encoder_128", "resnet18", "mobilenetv2", "distilgpt2")
 ]
+
+GPU_HEADLINE_ROWS = [
+    Row("tiny_add", Case("eager", "tiny_add"), times_dispatch=True),
+    _compiled("mlp_infer"),
+    Row("lstm", Case("scan", "lstm")),
+    *map(_compiled, ["train_step", "train_step_first_call"]),
+    *(_compiled(f"{name}_huge") for name in ("gelu_chain", "softmax", "add_norm", "matmul")),
+    *map(_compiled, ["encoder_layers_16", "encoder_layers_128"]),
+]
+
+GPU_SWEEP_ROWS = [
+    row
+    for row in SWEEP_ROWS
+    if row.case.mode not in {"prepare", "onnx", "scan"} and "load_npy" not in row.name
+]

@@ -11,7 +11,15 @@ import jax.numpy as jnp
 
 from peers.training import OBJECTIVES, Objective
 from peers.worker import Case, Sampler, seconds_per_call, serve, steady_sampler, workload_cases
-from peers.workloads import Ops, Tensor, dense_parameters, perceptron
+from peers.workloads import (
+    LSTM_FEATURES,
+    LSTM_STEPS,
+    Lstm,
+    Ops,
+    Tensor,
+    dense_parameters,
+    perceptron,
+)
 
 OPS = Ops(
     from_numpy=jnp.asarray,
@@ -93,6 +101,16 @@ def _compiled_case(function: Callable[..., Tensor], *inputs: Tensor) -> Sampler:
     return steady_sampler(lambda: compiled(*inputs), jax.block_until_ready)
 
 
+def _lstm_scan() -> Sampler:
+    cell = Lstm(OPS)
+
+    def scanned(sequence: Tensor) -> Tensor:
+        (hidden, _), _ = jax.lax.scan(lambda *turn: (cell.step(*turn), None), cell.first, sequence)
+        return hidden
+
+    return _compiled_case(scanned, OPS.normal(LSTM_STEPS, 1, LSTM_FEATURES))
+
+
 def _jacobian() -> Sampler:
     parameters = dense_parameters(OPS, [12, 64, 64, 6])
     return _compiled_case(jax.jacrev(lambda x: perceptron(OPS, x, parameters)), OPS.normal(12))
@@ -145,6 +163,7 @@ def _limit_threads(threads: int) -> None:
 
 
 OWN_CASES: dict[str, Case] = {
+    "scan/lstm": _lstm_scan,
     "jit/jacobian": _jacobian,
     "jit/per_example_gradients": _per_example_gradients,
     "jit/springs": _springs,

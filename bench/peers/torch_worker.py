@@ -25,8 +25,7 @@ def _without_autograd(case: Case) -> Sampler:
     return sampler
 
 
-def _training(mode: Mode, build: Callable[[Ops], Objective]) -> Sampler:
-    objective = build(TORCH_OPS)
+def step_of(objective: Objective, mode: Mode) -> Callable[[], Sequence[Tensor]]:
     parameters = [each.requires_grad_() for each in objective.parameters]
     loss = mode(objective.loss)
 
@@ -39,7 +38,11 @@ def _training(mode: Mode, build: Callable[[Ops], Objective]) -> Sampler:
                 torch._foreach_add_(parameters, gradients, alpha=-objective.rate)
         return gradients
 
-    return steady_sampler(step)
+    return step
+
+
+def _training(mode: Mode, build: Callable[[Ops], Objective]) -> Sampler:
+    return steady_sampler(step_of(build(TORCH_OPS), mode))
 
 
 def _load_npy(size: int) -> Sampler:

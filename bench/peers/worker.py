@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import TypeAlias
 
 from peers.sweep import SWEEP
-from peers.workloads import WORKLOADS, Ops, Tensor, Workload
+from peers.workloads import GPU_WORKLOADS, WORKLOADS, Ops, Tensor, Workload
 
 Sampler: TypeAlias = Callable[[float], float]
 """Given the seconds to spend, returns the seconds that one call takes."""
@@ -65,7 +65,7 @@ def workload_cases(
     return {
         f"{mode_name}/{name}": partial(prepare, mode, build)
         for mode_name, mode in modes.items()
-        for name, build in (WORKLOADS | SWEEP).items()
+        for name, build in (WORKLOADS | SWEEP | GPU_WORKLOADS).items()
     }
 
 

@@ -78,45 +78,79 @@ def _mlp_infer(ops: Ops) -> Workload:
     return Workload(lambda x: perceptron(ops, x, parameters), [ops.normal(1, 32)])
 
 
+class Lstm:
+    """Its memory is the hidden state and the cell."""
+
+    def __init__(self, ops: Ops) -> None:
+        self._ops = ops
+        self._input_weight = ops.normal(LSTM_FEATURES, 4 * LSTM_WIDTH, scale=0.2)
+        self._hidden_weight = ops.normal(LSTM_WIDTH, 4 * LSTM_WIDTH, scale=0.1)
+        self._bias = ops.normal(4 * LSTM_WIDTH)
+        self.first = ops.normal(1, LSTM_WIDTH), ops.normal(1, LSTM_WIDTH)
+
+    def step(self, memory: tuple[Tensor, Tensor], x: Tensor) -> tuple[Tensor, Tensor]:
+        ops, width, (hidden, cell) = self._ops, LSTM_WIDTH, memory
+        gates = x @ self._input_weight + hidden @ self._hidden_weight + self._bias
+        admit, keep, candidate, emit = (gates[:, i * width : (i + 1) * width] for i in range(4))
+        cell = ops.sigmoid(keep) * cell + ops.sigmoid(admit) * ops.tanh(candidate)
+        return ops.sigmoid(emit) * ops.tanh(cell), cell
+
+
 def _lstm(ops: Ops) -> Workload:
-    width = LSTM_WIDTH
-    input_weight = ops.normal(LSTM_FEATURES, 4 * width, scale=0.2)
-    hidden_weight = ops.normal(width, 4 * width, scale=0.1)
-    bias = ops.normal(4 * width)
-    first_hidden, first_cell = ops.normal(1, width), ops.normal(1, width)
+    cell = Lstm(ops)
 
     def unrolled(sequence: Tensor) -> Tensor:
-        hidden, cell = first_hidden, first_cell
+        memory = cell.first
         for t in range(LSTM_STEPS):
-            gates = sequence[t] @ input_weight + hidden @ hidden_weight + bias
-            admit, keep, candidate, emit = (gates[:, i * width : (i + 1) * width] for i in range(4))
-            cell = ops.sigmoid(keep) * cell + ops.sigmoid(admit) * ops.tanh(candidate)
-            hidden = ops.sigmoid(emit) * ops.tanh(cell)
-        return hidden
+            memory = cell.step(memory, sequence[t])
+        return memory[0]
 
     return Workload(unrolled, [ops.normal(LSTM_STEPS, 1, LSTM_FEATURES)])
 
 
+def _biased_gelu(ops: Ops, x: Tensor, bias: Tensor) -> Tensor:
+    y = x + bias
+    return 0.5 * y * (1 + ops.tanh(0.7978845608 * (y + 0.044715 * y * y * y)))
+
+
 def _gelu(ops: Ops, rows: int, columns: int) -> Workload:
-    def biased_gelu(x: Tensor, bias: Tensor) -> Tensor:
-        y = x + bias
-        return 0.5 * y * (1 + ops.tanh(0.7978845608 * (y + 0.044715 * y * y * y)))
-
-    return Workload(biased_gelu, [ops.normal(rows, columns), ops.normal(columns)])
+    inputs = [ops.normal(rows, columns), ops.normal(columns)]
+    return Workload(lambda x, bias: _biased_gelu(ops, x, bias), inputs)
 
 
-def _add_norm(ops: Ops) -> Workload:
+def _add_norm(ops: Ops, rows: int = ROWS, columns: int = COLUMNS) -> Workload:
     def normalise(x: Tensor, residual: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
         y = x + residual
         centred = y - ops.row_mean(y)
         return centred * ops.rsqrt(ops.row_mean(centred * centred) + 1e-5) * gain + bias
 
-    shapes = [(ROWS, COLUMNS), (ROWS, COLUMNS), (COLUMNS,), (COLUMNS,)]
+    shapes = [(rows, columns), (rows, columns), (columns,), (columns,)]
     return Workload(normalise, [ops.normal(*shape) for shape in shapes])
 
 
-def _softmax(ops: Ops) -> Workload:
-    return Workload(ops.row_softmax, [ops.normal(ROWS, COLUMNS)])
+def _softmax(ops: Ops, rows: int = ROWS, columns: int = COLUMNS) -> Workload:
+    return Workload(ops.row_softmax, [ops.normal(rows, columns)])
+
+
+def _encoder_layers(ops: Ops, tokens: int) -> Workload:
+    width, heads = 384, 12
+    sizes = [[width, 3 * width], [width, width], [width, 4 * width], [4 * width, width]]
+    layers = [
+        ([dense_parameters(ops, each) for each in sizes], ops.normal(width), ops.normal(width))
+        for _ in range(6)
+    ]
+
+    def encode(x: Tensor) -> Tensor:
+        for (project, mix, widen, narrow), gain, bias in layers:
+            parts = perceptron(ops, x, project).reshape(1, tokens, 3 * heads, -1).swapaxes(1, 2)
+            attended = ops.attention(*(parts[:, i * heads : (i + 1) * heads] for i in range(3)))
+            merged = attended.swapaxes(1, 2).reshape(tokens, width)
+            x = ops.layer_norm(x + perceptron(ops, merged, mix), gain, bias)
+            hidden = _biased_gelu(ops, x @ widen[0], widen[1])
+            x = ops.layer_norm(x + perceptron(ops, hidden, narrow), gain, bias)
+        return x
+
+    return Workload(encode, [ops.normal(tokens, width)])
 
 
 def _matmul(ops: Ops, rows: int, inner: int, columns: int) -> Workload:
@@ -145,4 +179,13 @@ WORKLOADS: dict[str, Callable[[Ops], Workload]] = {
     "sum_axis_0": partial(_sum, axis=0),
     "sum_all": partial(_sum, axis=None),
     "gelu_small": partial(_gelu, rows=37, columns=101),
+}
+
+GPU_WORKLOADS: dict[str, Callable[[Ops], Workload]] = {
+    "gelu_chain_huge": partial(_gelu, rows=32768, columns=2048),
+    "add_norm_huge": partial(_add_norm, rows=32768, columns=2048),
+    "softmax_huge": partial(_softmax, rows=32768, columns=2048),
+    "matmul_huge": partial(_matmul, rows=4096, inner=4096, columns=4096),
+    "encoder_layers_16": partial(_encoder_layers, tokens=16),
+    "encoder_layers_128": partial(_encoder_layers, tokens=128),
 }
