@@ -89,6 +89,7 @@ class StretchedPlan final : public detail::BoundPlan {
       return watch(watcher, steps, [&] { stretch.run(buffers); });
     }
     for (std::size_t i = 0; i < steps.size(); ++i) {
+      detail::check_cancelled();
       watch(watcher, steps.subspan(i, 1), [&] { stretch.run_step(i, buffers); });
     }
   }

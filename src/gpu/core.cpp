@@ -54,11 +54,13 @@ static_assert(Device<Cuda<>> && Countable<Cuda<>> && ManagesMemory<Cuda<>> &&
 
 struct Core::State {
   State(const DeviceEnvironment& environment, MakeAllocator make_allocator)
-      : queue(environment, make_allocator), modules(queue, environment.workers) {}
+      : queue(environment, make_allocator),
+        modules(queue, environment.workers),
+        multiplier(queue, environment.allows_tf32) {}
 
   Queue queue;
   Modules modules;
-  Multiplier multiplier{queue};
+  Multiplier multiplier;
 };
 
 Core::Core(const DeviceEnvironment& environment, MakeAllocator make_allocator)
@@ -100,7 +102,7 @@ void Core::matmul(const Matmul& product, const std::byte* a, const std::byte* b,
   // NOLINTNEXTLINE(*-const-cast): a script has one list of buffers for its inputs and outputs
   const std::array buffers{const_cast<std::byte*>(a), const_cast<std::byte*>(b), c};
   Script script(state_->modules);
-  state_->multiplier.add(script, product, {{0}, {1}, {2}}, buffers.data());
+  state_->multiplier.add(script, {product}, {{0}, {1}, {2}}, buffers.data());
   script.compile();
   script.run(buffers.data());
 }

@@ -81,13 +81,17 @@ bool fits_32_bits(const Gemm& gemm) {
          std::numeric_limits<std::int32_t>::max();
 }
 
+cudaDataType type_of(DType dtype) {
+  if (size_of(dtype) == 2) return dtype == float16 ? CUDA_R_16F : CUDA_R_16BF;
+  return dtype == float64 ? CUDA_R_64F : CUDA_R_32F;
+}
+
 /// cuBLASLt is column-major, and so sees each matrix transposed. It is asked for c' = b' * a'.
 struct Descriptors {
-  Descriptors(const Gemm& gemm, const void* bias) {
-    const bool is_double = gemm.dtype == float64;
-    const cudaDataType type = is_double ? CUDA_R_64F : CUDA_R_32F;
-    check(api().init_operation(&operation, sizeof operation,
-                               is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, type));
+  Descriptors(const Gemm& gemm, const void* bias, bool allows_tf32) {
+    cublasComputeType_t sums = gemm.dtype == float64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
+    if (allows_tf32 && gemm.operand_dtype == float32) sums = CUBLAS_COMPUTE_32F_FAST_TF32;
+    check(api().init_operation(&operation, sizeof operation, sums, type_of(gemm.dtype)));
     for (const auto& [attribute, layout] : {std::pair(CUBLASLT_MATMUL_DESC_TRANSA, gemm.b),
                                             std::pair(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a)}) {
       set(api().set_operation, operation, attribute,
@@ -100,19 +104,20 @@ struct Descriptors {
       set(api().set_operation, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
     }
 
-    const auto describe = [&](cublasLtMatrixLayoutOpaque_t& matrix, std::int64_t rows,
+    const auto describe = [&](cublasLtMatrixLayoutOpaque_t& matrix, DType dtype, std::int64_t rows,
                               std::int64_t columns, const Gemm::Layout& layout) {
       if (!layout.is_transposed) std::swap(rows, columns);
-      check(api().init_layout(&matrix, sizeof matrix, type, static_cast<std::uint64_t>(rows),
-                              static_cast<std::uint64_t>(columns), layout.leading_stride));
+      check(api().init_layout(&matrix, sizeof matrix, type_of(dtype),
+                              static_cast<std::uint64_t>(rows), static_cast<std::uint64_t>(columns),
+                              layout.leading_stride));
       set(api().set_layout, matrix, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
           static_cast<std::int32_t>(gemm.batch));
       set(api().set_layout, matrix, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
           layout.batch_stride);
     };
-    describe(a, gemm.m, gemm.k, gemm.a);
-    describe(b, gemm.k, gemm.n, gemm.b);
-    describe(c, gemm.m, gemm.n, gemm.c());
+    describe(a, gemm.operand_dtype, gemm.m, gemm.k, gemm.a);
+    describe(b, gemm.operand_dtype, gemm.k, gemm.n, gemm.b);
+    describe(c, gemm.dtype, gemm.m, gemm.n, gemm.c());
   }
 
   cublasLtMatmulDescOpaque_t operation{};
@@ -135,20 +140,23 @@ std::optional<CublasLt::Algorithm> CublasLt::choose(const Problem& problem) cons
          std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   const std::uint32_t of_c = alignment_of(problem.c_alignment, gemm.c().batch_stride, gemm.dtype);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
-         alignment_of(problem.b_alignment, gemm.b.batch_stride, gemm.dtype));
+         alignment_of(problem.b_alignment, gemm.b.batch_stride, gemm.operand_dtype));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-         alignment_of(problem.a_alignment, gemm.a.batch_stride, gemm.dtype));
+         alignment_of(problem.a_alignment, gemm.a.batch_stride, gemm.operand_dtype));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, of_c);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, of_c);
 
   // The heuristic takes only the alignment of the bias from its address.
   const std::uintptr_t bias = problem.has_bias ? most_alignment : 0;
-  auto [operation, a, b, c] = Descriptors(gemm, std::bit_cast<const void*>(bias));
+  auto [operation, a, b, c] = Descriptors(gemm, std::bit_cast<const void*>(bias), allows_tf32_);
   Algorithm best{};
   int found = 0;
   const cublasStatus_t status =
       api().heuristic(handle_, &operation, &b, &a, &c, &c, &preference, 1, &best, &found);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH ||
+      (status == CUBLAS_STATUS_INVALID_VALUE && problem.has_bias)) {
+    return std::nullopt;
+  }
   check(status);
   if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
   return best;
@@ -170,7 +178,7 @@ std::optional<CublasLt::Algorithm> CublasLt::algorithm_for(const Problem& proble
 void CublasLt::multiply(const Problem& problem, const Algorithm& algorithm,
                         const Operands& operands, cudaStream_t stream) const {
   const auto guard = delay_exit();
-  Descriptors layouts(problem.gemm, operands.bias);
+  Descriptors layouts(problem.gemm, operands.bias, allows_tf32_);
   const auto run = [&](auto one, auto zero) {
     return api().matmul(handle_, &layouts.operation, &one, operands.b, &layouts.b, operands.a,
                         &layouts.a, &zero, operands.c, &layouts.c, operands.c, &layouts.c,

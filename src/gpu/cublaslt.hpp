@@ -27,6 +27,7 @@ struct Gemm {
   };
 
   DType dtype = float32;
+  DType operand_dtype = float32;  ///< The same, or a 16-bit float for a float32 product.
   std::int64_t batch = 1;
   std::int64_t m = 0;
   std::int64_t n = 0;
@@ -39,7 +40,7 @@ struct Gemm {
   friend auto operator<=>(const Gemm&, const Gemm&) = default;
 };
 
-/// Products through cuBLASLt, which is loaded on first use. float32 does not use TF32.
+/// Products through cuBLASLt, which is loaded on first use.
 class CublasLt {
  public:
   /// The most that an algorithm may count on. Blocks are aligned to more than that, so the
@@ -69,7 +70,7 @@ class CublasLt {
     void* workspace = nullptr;  ///< Of the algorithm's `workspaceSize`.
   };
 
-  explicit CublasLt(Queue& queue) : queue_(queue) {}
+  CublasLt(Queue& queue, bool allows_tf32) : queue_(queue), allows_tf32_(allows_tf32) {}
 
   /// The heuristic's first choice, if it has one. Nothing is timed.
   std::optional<Algorithm> algorithm_for(const Problem& problem);
@@ -81,6 +82,7 @@ class CublasLt {
   [[nodiscard]] std::optional<Algorithm> choose(const Problem& problem) const;
 
   Queue& queue_;
+  bool allows_tf32_;
   std::mutex mutex_;
   cublasLtHandle_t handle_ = nullptr;  ///< Set before the first algorithm is chosen.
   std::map<Problem, std::optional<Algorithm>> algorithms_;

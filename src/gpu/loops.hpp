@@ -5,6 +5,7 @@
 namespace rt::gpu {
 
 using detail::Address;
+using detail::Product;
 using Addresses = detail::List<Address>;
 
 /// A launch whose data is known only by its place in some buffers.

@@ -36,8 +36,8 @@ std::optional<std::int64_t> leading_stride(std::int64_t lines, std::int64_t line
 
 /// One side of a product.
 struct Side {
-  static Side left(const Matmul& product) { return {product, product.a, product.m, product.k}; }
-  static Side right(const Matmul& product) { return {product, product.b, product.k, product.n}; }
+  static Side left(const Product& product) { return {product, product.a, product.m, product.k}; }
+  static Side right(const Product& product) { return {product, product.b, product.k, product.n}; }
 
   /// Nothing if cuBLASLt cannot address it.
   [[nodiscard]] std::optional<Gemm::Layout> layout() const {
@@ -64,18 +64,22 @@ struct Side {
     loops.accesses.push_back(access_of(strides));
     loops.accesses.push_back(access_of(detail::dense_strides(loops.sizes)));
     loops.addresses.push_back(address);
-    address = script.reserve(Spec{product.dtype, loops.sizes}.bytes());
+    address = script.reserve(Spec{product.operand_dtype(), loops.sizes}.bytes());
     loops.addresses.push_back(address);
     loops.coalesce();
     script.add(copy, loops);
     return {false, columns, is_shared ? 0 : rows * columns};
   }
 
-  const Matmul& product;
+  const Product& product;
   const Matmul::Operand& operand;
   std::int64_t rows;
   std::int64_t columns;
 };
+
+Gemm one_gemm(const Product& product, const Gemm::Layout& a, const Gemm::Layout& b) {
+  return {product.dtype, product.operand_dtype(), 1, product.m, product.n, product.k, a, b};
+}
 
 Matmul as_matmul(const Gemm& gemm) {
   const auto operand = [](const Gemm::Layout& layout) {
@@ -88,40 +92,43 @@ Matmul as_matmul(const Gemm& gemm) {
 
 }  // namespace
 
-Multiplier::Kernels::Kernels(DType dtype)
-    : copy(make_kernel({.op = Op::copy, .input = dtype, .result = dtype})),
-      sum_of_products(sum_of_products_kernel(dtype)) {}
+Multiplier::Kernels::Kernels(DType operand_dtype)
+    : copy(make_kernel({.op = Op::copy, .input = operand_dtype, .result = operand_dtype})),
+      sum_of_products(sum_of_products_kernel(operand_dtype)) {}
 
-void Multiplier::add(Script& script, const Matmul& product, const Matrices& matrices,
+Multiplier::Multiplier(Queue& queue, bool allows_tf32) : cublas_(queue, allows_tf32) {
+  for (const DType dtype : {float16, bfloat16, float32, float64})
+    kernels_.try_emplace(dtype, dtype);
+}
+
+void Multiplier::add(Script& script, const Product& product, const Matrices& matrices,
                      std::byte* const* buffers) {
-  auto& [copy, sum_of_products] = kernels(product.dtype);
+  auto& [copy, sum_of_products] = kernels_.at(product.operand_dtype());
   if (is_small(product))
     return script.add(sum_of_products, sum_of_products_loops(product, matrices));
 
   Matrices next = matrices;
   const Gemm::Layout a = Side::left(product).make_addressable(script, copy, next.a);
   const Gemm::Layout b = Side::right(product).make_addressable(script, copy, next.b);
-  Gemm gemm{product.dtype, 1, product.m, product.n, product.k, a, b};
+  Gemm gemm = one_gemm(product, a, b);
   for (std::int64_t left = product.batch.product(); left > 0; left -= most_batch) {
     gemm.batch = std::min(most_batch, left);
     if (!add_to_library(script, gemm, next, std::nullopt, buffers)) {
       script.add(sum_of_products, sum_of_products_loops(as_matmul(gemm), next));
     }
-    const std::int64_t scale = gemm.batch * size_of(gemm.dtype);
-    next.a.offset += scale * a.batch_stride;
-    next.b.offset += scale * b.batch_stride;
-    next.c.offset += scale * gemm.m * gemm.n;
+    next.a.offset += gemm.batch * a.batch_stride * size_of(gemm.operand_dtype);
+    next.b.offset += gemm.batch * b.batch_stride * size_of(gemm.operand_dtype);
+    next.c.offset += gemm.batch * gemm.m * gemm.n * size_of(gemm.dtype);
   }
 }
 
-bool Multiplier::add_with_bias(Script& script, const Matmul& product, const Matrices& matrices,
+bool Multiplier::add_with_bias(Script& script, const Product& product, const Matrices& matrices,
                                Address bias, std::byte* const* buffers) {
   const std::optional<Gemm::Layout> a = Side::left(product).layout();
   const std::optional<Gemm::Layout> b = Side::right(product).layout();
   return a && b && product.batch.product() == 1 &&
          Script::alignment_of(bias, buffers) == CublasLt::most_alignment &&
-         add_to_library(script, {product.dtype, 1, product.m, product.n, product.k, *a, *b},
-                        matrices, bias, buffers);
+         add_to_library(script, one_gemm(product, *a, *b), matrices, bias, buffers);
 }
 
 bool Multiplier::add_to_library(Script& script, const Gemm& gemm, const Matrices& matrices,

@@ -124,8 +124,7 @@ class Replay::Graph {
   std::unique_ptr<CUgraphExec_st, Destroy> executable_;
 };
 
-Replay::Replay(Queue& queue, const Script& script)
-    : queue_(queue), script_(script), uses_graphs_(script.commands().size() >= fewest_commands) {}
+Replay::Replay(Queue& queue, const Script& script) : queue_(queue), script_(script) {}
 
 Replay::~Replay() {
   if (!capture_stream_) return;
@@ -139,9 +138,9 @@ void Replay::run(std::byte* const* buffers) {
     std::unique_lock lock(mutex_);
     try {
       if (Graph* graph = graph_for(words)) return graph->launch(queue_.stream());
-    } catch (const Error&) {
+    } catch (const Error& error) {
       // Nothing has been queued. If the GPU itself has failed, the launches say so.
-      uses_graphs_ = false;
+      refusal_ = error.what();
       graphs_.clear();
     }
     lock.unlock();
@@ -149,8 +148,15 @@ void Replay::run(std::byte* const* buffers) {
   });
 }
 
+std::string Replay::refusal() {
+  const std::scoped_lock lock(mutex_);
+  return refusal_;
+}
+
 Replay::Graph* Replay::graph_for(std::span<const Word> words) {
-  if (!uses_graphs_ || ++runs_ <= runs_before_graph) return nullptr;
+  if (script_.commands().size() < fewest_commands || !refusal_.empty() ||
+      ++runs_ <= runs_before_graph)
+    return nullptr;
   const auto stale = [&](const std::unique_ptr<Graph>& graph) { return graph->count_stale(words); };
   auto chosen = std::ranges::min_element(graphs_, {}, stale);
   // An update costs about as much as a launch.

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "script.hpp"
@@ -26,6 +27,8 @@ class Replay {
   ~Replay();
 
   void run(std::byte* const* buffers);
+  /// Why CUDA refused a graph, after which none is tried; empty if it has not.
+  [[nodiscard]] std::string refusal();
 
  private:
   class Graph;
@@ -38,7 +41,7 @@ class Replay {
   const Script& script_;
   std::mutex mutex_;
   std::size_t runs_ = 0;
-  bool uses_graphs_;
+  std::string refusal_;
   std::optional<OwnStream> capture_stream_;
   std::vector<std::unique_ptr<Graph>> graphs_;  ///< The last was used last.
   std::deque<std::vector<Word>> missed_;        ///< Of the latest runs that had no graph.

@@ -11,14 +11,24 @@ namespace {
 
 using Role = Kernel::Role;
 
+ir::Value sum_of_products(ir::Value a, ir::Value b) {
+  const ir::Value left = ir::cast(a, widened(a.dtype));
+  return ir::unary(Op::sum, left * ir::cast(b, left.dtype));
+}
+
 /// The epilogue, as a `rows` kernel that sums its product. The parameter that was the product's
 /// becomes `a`, and `b` is a new one.
-Kernel with_product(Kernel epilogue, std::size_t parameter) {
+Kernel with_product(const detail::Step& step) {
+  const DType dtype = step.product->operand_dtype();
+  Kernel epilogue = step.kernel;
   epilogue.kind = Kernel::Kind::rows;
+  epilogue.parameters[step.product_parameter].dtype = dtype;
   return ir::rewrite(epilogue, [&](ir::Pending& pending, std::size_t) {
-    const ir::Value value = pending.keep();
-    if (pending.step.op != Op::load || pending.step.parameter != parameter) return value;
-    return ir::unary(Op::sum, value * pending.builder.read(value.dtype, Role::input));
+    if (pending.step.op != Op::load || pending.step.parameter != step.product_parameter) {
+      return pending.keep();
+    }
+    const ir::Value a = pending.keep(dtype);
+    return sum_of_products(a, pending.builder.read(dtype, Role::input));
   });
 }
 
@@ -57,11 +67,11 @@ bool is_small(const Matmul& product) {
          product.batch.product() * product.m * product.n <= most_terms / product.k;
 }
 
-Kernel sum_of_products_kernel(DType dtype) {
+Kernel sum_of_products_kernel(DType operand_dtype) {
   ir::Builder builder(Kernel::Kind::reduce);
-  const ir::Value a = builder.read(dtype, Role::input);
-  const ir::Value b = builder.read(dtype, Role::input);
-  builder.write(ir::unary(Op::sum, a * b));
+  const ir::Value a = builder.read(operand_dtype, Role::input);
+  const ir::Value b = builder.read(operand_dtype, Role::input);
+  builder.write(sum_of_products(a, b));
   return std::move(builder).finish();
 }
 
@@ -70,7 +80,8 @@ Loops sum_of_products_loops(const Matmul& product, const Matrices& matrices) {
     for (const std::int64_t each : more) dims.push_back(each);
     return dims;
   };
-  const auto& [a, b] = std::pair(product.a, product.b);
+  const Matmul::Operand& a = product.a;
+  const Matmul::Operand& b = product.b;
   const Shape result = extended(product.batch, {product.m, product.n});
   Loops loops{extended(result, {product.k}), 1U << result.rank(), {}, {}};
   const auto add = [&](Address address, const Strides& strides) {
@@ -86,17 +97,18 @@ Loops sum_of_products_loops(const Matmul& product, const Matrices& matrices) {
 
 std::optional<Nest> as_one_kernel(const detail::Step& step) {
   if (!step.product) return Nest{step.kernel, Loops::of(step)};
-  const Matmul& product = *step.product;
+  const Product& product = *step.product;
   if (!is_small(product)) return std::nullopt;
   if (!step.has_kernel()) {
     const Matrices matrices{step.addresses[0], step.addresses[1], step.addresses[2]};
-    return Nest{sum_of_products_kernel(product.dtype), sum_of_products_loops(product, matrices)};
+    return Nest{sum_of_products_kernel(product.operand_dtype()),
+                sum_of_products_loops(product, matrices)};
   }
   if (product.batch.product() > 1 || step.sizes.rank() == max_rank ||
       step.accesses.size() == max_kernel_parameters) {
     return std::nullopt;
   }
-  return Nest{with_product(step.kernel, step.product_parameter), with_depth(step)};
+  return Nest{with_product(step), with_depth(step)};
 }
 
 }  // namespace rt::gpu

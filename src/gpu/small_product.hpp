@@ -11,7 +11,7 @@ namespace rt::gpu {
 bool is_small(const Matmul& product);
 
 /// The `reduce` kernel of any product.
-Kernel sum_of_products_kernel(DType dtype);
+Kernel sum_of_products_kernel(DType operand_dtype);
 /// Its loops. The batch leaves room for three more axes.
 Loops sum_of_products_loops(const Matmul& product, const Matrices& matrices);
 

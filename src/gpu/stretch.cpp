@@ -85,7 +85,7 @@ void Stretch::add_step(Script& script, std::size_t index, std::byte* const* buff
   script.release_workspace();
   if (kernel && loops) return script.add(*kernel, *loops);
 
-  const Matmul& product = *step.product;
+  const Product& product = *step.product;
   const std::size_t first = step.accesses.size();
   Matrices matrices{step.addresses[first], step.addresses[first + 1],
                     step.addresses[kernel ? first - 1 : 2]};

@@ -1,5 +1,4 @@
 add_library(rt_gpu_contexts STATIC contexts.cpp)
-target_sources(rt_gpu_contexts INTERFACE environment.cpp)
 target_include_directories(rt_gpu_contexts PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(rt_gpu_contexts PUBLIC
   rt_test_support rt_warnings GTest::gtest_main rt::cuda CUDA::toolkit)
@@ -10,6 +9,7 @@ add_library(rt_gpu_cases OBJECT
   allocator_laws_test.cpp
   device_laws_test.cpp
   device_test.cpp
+  environment.cpp
   kernels_test.cpp
   lanes_test.cpp
   plans_test.cpp
@@ -29,7 +29,8 @@ gtest_discover_tests(rt_cuda_tests TEST_PREFIX Gpu.
 
 # The random programs and the ONNX cases, on the GPU.
 file(GLOB random_programs CONFIGURE_DEPENDS ../random_programs/*.cpp)
-add_library(rt_moved_cases OBJECT EXCLUDE_FROM_ALL ${random_programs} ../onnx/cases_test.cpp)
+add_library(rt_moved_cases OBJECT EXCLUDE_FROM_ALL
+  environment.cpp ../onnx/cases_test.cpp ${random_programs})
 set_target_properties(rt_moved_cases PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_compile_definitions(rt_moved_cases PRIVATE
   RT_ONNX_CASES="${RT_ONNX_CASES}" RT_MODELS="${RT_MODELS}")
@@ -45,5 +46,10 @@ endif()
 add_subdirectory(emulator)
 add_executable(rt_emulated_tests emulated_test.cpp)
 target_link_libraries(rt_emulated_tests PRIVATE rt_emulated_cuda rt_gpu_cases rt_runtime_cases)
+# In one process, so that its kernels are compiled once. NVRTC sees each new one too.
+add_test(NAME Emulated.DeviceKernelsAndPlans COMMAND rt_emulated_tests
+  --gtest_filter=-Table/*:Nvrtc.*:Fork.*:Idle.*:*Without*:*.CountsPast32Bits:*.LongSumsDoNotStall)
+set_tests_properties(Emulated.DeviceKernelsAndPlans PROPERTIES
+  LABELS "cuda;emulated" ENVIRONMENT RT_REAL_NVRTC=${CUDA_nvrtc_LIBRARY})
 add_executable(rt_emulated_programs EXCLUDE_FROM_ALL in_place_of_cpu.cpp)
 target_link_libraries(rt_emulated_programs PRIVATE rt_emulated_cuda rt_moved_cases)

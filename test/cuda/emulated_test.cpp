@@ -63,6 +63,24 @@ TEST_F(CallsOnGpu, ABiasNeedsNoKernelAfterCublasLt) {
   EXPECT_EQ(added_to(counts().kernel_launches, [&] { layer(x, weight); }), 0);
 }
 
+TEST_F(CallsOnGpu, SixteenBitOperandsGoToCublasLtAsTheyAre) {
+  const auto product = jit([](const Tensor& a, const Tensor& b) { return matmul(a, b); });
+  for (const DType dtype : {float16, bfloat16}) {
+    EXPECT_EQ(added_to(counts().narrow_products,
+                       [&] { product(astype(x, dtype), astype(weight, dtype)); }),
+              1);
+  }
+}
+
+TEST_F(CallsOnGpu, Tf32IsUsedOnRequest) {
+  const auto product = [](AbstractContext& on) {
+    return matmul(on.full({1, deep}, 2049), matrix_transpose(one_hot(on.arange(1), deep)));
+  };
+  EXPECT_TRUE(holds(product(ctx), {2049}));
+  EXPECT_TRUE(
+      holds(product(*make_cuda({.devices = {{.name = "GPU", .allows_tf32 = true}}})), {2048}));
+}
+
 TEST_F(CallsOnGpu, WhatCudaRefusesIsDoneAnotherWay) {
   const Tensor expected = many_launches(x, weight);
   counts().refuses_graphs = counts().refuses_products = true;

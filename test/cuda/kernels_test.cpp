@@ -148,5 +148,27 @@ TEST_F(KernelsOnGpu, ProductsTakeTheirEpilogues) {
   }
 }
 
+TEST_F(KernelsOnGpu, ProductsOfSixteenBitFloatsAddUpInFloat32) {
+  const auto products = [](const Tensor& x, const Tensor& w) {
+    const Tensor rest = slice(x, 0, 1, x.size(0));
+    const Tensor wide = astype(x, float32);
+    return concat(
+        {relu(matmul(x, matrix_transpose(w)) + 1), matmul(rest, matrix_transpose(flip(w, 1))),
+         astype(matmul(slice(wide, 0, 2, 5), matrix_transpose(astype(w, float32))), x.dtype())},
+        0);
+  };
+  for (const DType dtype : {float16, bfloat16}) {
+    for (const int depth : {9, 1032}) {
+      EXPECT_TRUE(agrees_with_cpu(ctx,
+                                  [&](On on) {
+                                    return jit(products)(
+                                        astype(small_integers(on, {70, depth}), dtype),
+                                        astype(small_integers(on, {66, depth}, 2), dtype));
+                                  }))
+          << to_string(dtype) << ' ' << depth;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace rt::test

@@ -1,9 +1,14 @@
+#include <array>
 #include <cstdint>
 #include <vector>
+
+#include <rt/exec/promise.hpp>
 
 #include "cuda/beside_cpu.hpp"
 #include "cuda/functions.hpp"
 #include "cuda/on_gpu.hpp"
+#include "gpu/matmul.hpp"
+#include "gpu/replay.hpp"
 
 /// Compiled functions as graphs, and as single blocks.
 namespace rt::test {
@@ -25,6 +30,32 @@ TEST_F(PlansOnGpu, AGraphTakesOtherTensorsAndLeavesEarlierResultsAlone) {
     }
     return stack(results);
   }));
+}
+
+/// The other tests pass without graphs too.
+TEST_F(PlansOnGpu, CudaMakesAndUpdatesAGraphOfKernelsAndProducts) {
+  CallingThread workers;
+  gpu::Queue queue({workers}, gpu::AnyManagedAllocator::make<Managed<Pool<CudaBlocks>>>);
+  gpu::Modules modules(queue, workers);
+  gpu::Multiplier multiplier(queue, false);
+  const Tensor x = small_integers(ctx, {4, deep});
+  const Tensor weight = small_integers(ctx, {deep, 8}, 2);
+  const Tensor results = small_integers(ctx, {8, 4, 8});
+  ctx.synchronize();
+
+  // Each product copies its left side, whose rows run backwards.
+  const detail::Product product{{float32, {}, 4, 8, deep, {{}, -deep, 1}, {{}, 8, 1}}};
+  const auto data = [](const Tensor& tensor) { return detail::resolved(tensor).state().data; };
+  std::array buffers{data(x) + 3 * deep * sizeof(float), data(weight), data(results)};
+  gpu::Script script(modules);
+  for (int twice = 0; twice < 2; ++twice)
+    multiplier.add(script, product, {{0}, {1}, {2}}, buffers.data());
+  script.compile();
+  gpu::Replay replay(queue, script);
+  for (int run = 0; run < 8; ++run, buffers[2] += 32 * sizeof(float)) replay.run(buffers.data());
+  queue.synchronize();
+  EXPECT_EQ(replay.refusal(), "");
+  EXPECT_TRUE(identical(results, broadcast_to(matmul(flip(x, 0), weight), {8, 4, 8})));
 }
 
 TEST_F(PlansOnGpu, AGraphUsesNoMemoryOfEarlierCalls) {

@@ -8,6 +8,7 @@
 #include <rt/cache/disk_store.hpp>
 #include <rt/profiler.hpp>
 
+#include "cuda/beside_cpu.hpp"
 #include "cuda/new_process.hpp"
 #include "cuda/on_gpu.hpp"
 #include "gpu/nvrtc.hpp"
@@ -152,8 +153,7 @@ TEST_F(OnGpu, OtherNumbersInAFunctionCompileNothing) {
 TEST_F(OnGpu, AnEagerOpCompilesNothingForANewSizeOrAlignment) {
   const auto run = [&](int rows, int columns, int start) {
     const int size = rows * columns;
-    const Tensor all =
-        ctx.tensor(Floats(static_cast<std::size_t>(start + size), 1), {start + size});
+    const Tensor all = small_integers(ctx, {start + size});
     const Tensor x = reshape(slice(all, 0, start, start + size), {rows, columns});
     for (const Tensor& y : {x + x, softmax(x, -1), x + slice(x, 0, 0, 1)})
       EXPECT_EQ(y.size(), size);

@@ -29,6 +29,11 @@ struct Product : Matmul {
   Layout depth{};
   /// Whether `b` is dense [panels, k, columns of a panel], whatever its strides say.
   bool is_packed = false;
+  /// The 16-bit float that both operands of a float32 product are read as, for a device that binds
+  /// plans.
+  std::optional<DType> narrow{};
+
+  [[nodiscard]] DType operand_dtype() const { return narrow.value_or(dtype); }
 
   /// Only then can it take an epilogue.
   [[nodiscard]] bool is_tiled() const {

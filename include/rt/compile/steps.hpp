@@ -138,7 +138,8 @@ inline void add_unfused_steps(std::span<const Task> tasks, TaskId id, List<Step>
   if (task.op() == Op::matmul) {
     Step step{task.product};
     for (const View& input : task.inputs) {
-      step.addresses.push_back({input.task, input.layout.offset * size_of(task.spec.dtype)});
+      step.addresses.push_back(
+          {input.task, input.layout.offset * size_of(task.product->operand_dtype())});
     }
     step.addresses.push_back({id, 0});
     steps.push_back(std::move(step));

@@ -130,12 +130,13 @@ class ViewFolder {
   /// Where it can, the product reads what its left side is a copy of.
   [[gnu::noinline]] void describe_product(Task& task, bool takes_panels) {
     if (task.spec.shape.product() == 0) return;
+    const std::optional<DType> narrow = options_.is_bound_whole ? skip_casts(task) : std::nullopt;
     View& a = task.inputs[0];
     View& b = task.inputs[1];
     if (takes_panels && !b.layout.is_dense()) b = dense_copy(b, task.operation.device);
     const Layout right =
         takes_panels ? Layout::dense({a.layout.shape.back(), task.spec.shape.back()}) : b.layout;
-    Product product{describe_matmul(a.layout, right, task.spec), {}, {}, takes_panels};
+    Product product{describe_matmul(a.layout, right, task.spec), {}, {}, takes_panels, narrow};
     const Task& root = tasks_[a.task];
     if (options_.fuses_products && root.op() == Op::copy && a.layout.offset == 0) {
       const View& source = root.inputs[0];
@@ -146,6 +147,28 @@ class ViewFolder {
       }
     }
     task.product = shared(new const Product(product));
+  }
+
+  /// Makes a product read the 16-bit floats that both of its sides were widened from, if it can.
+  [[gnu::cold]] std::optional<DType> skip_casts(Task& product) const {
+    List<View> sources;
+    for (const auto& [task, layout] : product.inputs) {
+      if (tasks_[task].op() != Op::cast) return std::nullopt;
+      View source = tasks_[task].inputs[0];
+      if (layout.shape != source.layout.shape || !layout.is_dense()) {
+        if (!source.layout.is_dense()) return std::nullopt;
+        source.layout = {layout.shape, layout.strides, layout.offset + source.layout.offset};
+      }
+      if (!is_in_memory(source)) return std::nullopt;
+      sources.push_back(source);
+    }
+    const DType dtype = tasks_[sources[0].task].spec.dtype;
+    if ((dtype != float16 && dtype != bfloat16) || tasks_[sources[1].task].spec.dtype != dtype ||
+        product.spec.dtype != float32) {
+      return std::nullopt;
+    }
+    product.inputs = sources;
+    return dtype;
   }
 
   /// The parts of a concat along another axis go straight to their places in this one, so padding

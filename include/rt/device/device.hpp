@@ -25,6 +25,7 @@ struct DeviceEnvironment {
   std::optional<Stream> stream{};  ///< The application's own.
   /// For a device that wants a `DiskStore`. It is off in an environment that no context made.
   DiskStoreOptions disk_store{.enabled = false};
+  bool allows_tf32 = false;
 };
 
 /// A place that holds tensors and runs kernels. Every function may be called from many threads,

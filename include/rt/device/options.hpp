@@ -20,6 +20,8 @@ struct DeviceOptions {
   /// The application's own stream, for the device's kernels. It must outlive the context and all
   /// of its handles.
   std::optional<Stream> stream{};
+  /// Lets a GPU's float32 products round their operands to 11 significant bits, for speed.
+  bool allows_tf32 = false;
 };
 
 }  // namespace rt

@@ -175,6 +175,7 @@ class DeviceSet {
         if (!DeviceName::parse(entry.name).matches(local_name(kind.type, index))) continue;
         environment.memory = entry.memory;
         environment.stream = entry.stream;
+        environment.allows_tf32 = entry.allows_tf32;
       }
       try {
         owned_.push_back(Box<Target>(kind.start(environment)));

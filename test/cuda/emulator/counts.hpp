@@ -10,6 +10,7 @@ struct Counts {
   std::atomic<int> graph_launches = 0;
   std::atomic<int> node_updates = 0;
   std::atomic<int> library_products = 0;
+  std::atomic<int> narrow_products = 0;  ///< Those of 16-bit floats.
   std::atomic<bool> refuses_graphs = false;
   std::atomic<bool> refuses_products = false;
 };

@@ -1,4 +1,5 @@
 // cuBLASLt's products of column-major matrices.
+#include <bit>
 #include <cstring>
 #include <vector>
 
@@ -12,7 +13,7 @@ using namespace emulator;
 namespace {
 
 struct Operation {
-  cudaDataType type;
+  bool uses_tf32 = false;
   std::int32_t transposes_a = 0;
   std::int32_t transposes_b = 0;
   std::uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
@@ -20,11 +21,17 @@ struct Operation {
 };
 
 struct Matrix {
+  cudaDataType type;
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t leading;
   std::int32_t batch = 1;
   std::int64_t batch_stride = 0;
+
+  [[nodiscard]] std::size_t element() const {
+    if (type == CUDA_R_64F) return 8;
+    return type == CUDA_R_32F ? 4 : 2;
+  }
 
   [[nodiscard]] std::int64_t at(std::int64_t matrix, std::int64_t i, std::int64_t j,
                                 bool is_transposed = false) const {
@@ -52,9 +59,20 @@ cublasStatus_t set(T& field, const void* value, std::size_t bytes) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
+double read(const void* data, std::int64_t index, cudaDataType type, bool as_tf32) {
+  if (type == CUDA_R_64F) return static_cast<const double*>(data)[index];
+  if (type == CUDA_R_32F) {
+    const std::uint32_t bits = static_cast<const std::uint32_t*>(data)[index];
+    return std::bit_cast<float>(as_tf32 ? bits >> 13 << 13 : bits);
+  }
+  const std::uint16_t bits = static_cast<const std::uint16_t*>(data)[index];
+  if (type == CUDA_R_16F) return static_cast<double>(std::bit_cast<_Float16>(bits));
+  return std::bit_cast<float>(std::uint32_t{bits} << 16);
+}
+
 template <class T>
-void multiply(const Operation& operation, const std::array<Matrix, 3>& layouts, const T* a,
-              const T* b, T* c) {
+void multiply(const Operation& operation, const std::array<Matrix, 3>& layouts, const void* a,
+              const void* b, T* c) {
   const auto& [left, right, result] = layouts;
   const std::int64_t depth = operation.transposes_a != 0 ? left.rows : left.columns;
   const auto* bias = static_cast<const T*>(operation.bias);
@@ -63,9 +81,12 @@ void multiply(const Operation& operation, const std::array<Matrix, 3>& layouts, 
     const std::int64_t j = column % result.columns;
     std::vector<double> sums(static_cast<std::size_t>(result.rows));
     for (std::int64_t k = 0; k < depth; ++k) {
-      const double factor = b[right.at(matrix, k, j, operation.transposes_b != 0)];
+      const double factor = read(b, right.at(matrix, k, j, operation.transposes_b != 0), right.type,
+                                 operation.uses_tf32);
       for (std::int64_t i = 0; double& sum : sums) {
-        sum += a[left.at(matrix, i++, k, operation.transposes_a != 0)] * factor;
+        sum += read(a, left.at(matrix, i++, k, operation.transposes_a != 0), left.type,
+                    operation.uses_tf32) *
+               factor;
       }
     }
     for (std::int64_t i = 0; const double sum : sums) {
@@ -76,8 +97,8 @@ void multiply(const Operation& operation, const std::array<Matrix, 3>& layouts, 
   }
 }
 
-void require_matrix(const void* data, const Matrix& matrix, std::size_t element,
-                    std::size_t alignment) {
+void require_matrix(const void* data, const Matrix& matrix, std::size_t alignment) {
+  const std::size_t element = matrix.element();
   const auto step = static_cast<std::size_t>(matrix.batch > 1 ? matrix.batch_stride : 0) * element;
   require((reinterpret_cast<std::size_t>(data) | step) % alignment == 0, "the preferred alignment");
   require(matrix.leading >= matrix.rows && matrix.batch <= 65535, "a layout that it takes");
@@ -96,8 +117,8 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
 
 cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t operation, std::size_t,
                                                cublasComputeType_t compute, cudaDataType type) {
-  require(compute == (type == CUDA_R_32F ? CUBLAS_COMPUTE_32F : CUBLAS_COMPUTE_64F), "no TF32");
-  view<Operation>(operation) = {type};
+  require((compute == CUBLAS_COMPUTE_64F) == (type == CUDA_R_64F), "the scale type of the sums");
+  view<Operation>(operation) = {compute == CUBLAS_COMPUTE_32F_FAST_TF32};
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -115,9 +136,9 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t opaque,
 }
 
 cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t layout, std::size_t,
-                                                 cudaDataType, std::uint64_t rows,
+                                                 cudaDataType type, std::uint64_t rows,
                                                  std::uint64_t columns, std::int64_t leading) {
-  view<Matrix>(layout) = {static_cast<std::int64_t>(rows), static_cast<std::int64_t>(columns),
+  view<Matrix>(layout) = {type, static_cast<std::int64_t>(rows), static_cast<std::int64_t>(columns),
                           leading};
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -178,13 +199,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   const auto operation = view<Operation>(description);
   const auto chosen = view<const Preference>(algorithm);
   const std::array layouts{view<Matrix>(a_layout), view<Matrix>(b_layout), view<Matrix>(d_layout)};
-  const std::size_t element = operation.type == CUDA_R_64F ? 8 : 4;
+  if (layouts[0].element() == 2) ++counts().narrow_products;
   ++counts().library_products;
   succeed([&](Lock&) {
     require(handle == reinterpret_cast<cublasLtHandle_t>(resolve(nullptr)), "this GPU's handle");
-    require_matrix(a, layouts[0], element, chosen.alignments[0]);
-    require_matrix(b, layouts[1], element, chosen.alignments[1]);
-    require_matrix(d, layouts[2], element, chosen.alignments[3]);
+    require_matrix(a, layouts[0], chosen.alignments[0]);
+    require_matrix(b, layouts[1], chosen.alignments[1]);
+    require_matrix(d, layouts[2], chosen.alignments[3]);
     require(reinterpret_cast<std::size_t>(operation.bias) % 16 == 0, "an aligned bias");
     require(workspace_bytes >= chosen.workspace, "the workspace that the algorithm needs");
     require(workspace_bytes == 0 || (reinterpret_cast<std::size_t>(workspace) % 256 == 0 &&
@@ -192,10 +213,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
             "a workspace on this GPU, aligned to 256 bytes");
     const auto run = [=]<class T>(T* result) {
       if (workspace_bytes > 0) std::memset(workspace, 0xff, workspace_bytes);
-      multiply(operation, layouts, static_cast<const T*>(a), static_cast<const T*>(b), result);
+      multiply(operation, layouts, a, b, result);
     };
-    post(stream,
-         [=] { element == 8 ? run(static_cast<double*>(d)) : run(static_cast<float*>(d)); });
+    post(stream, [=] {
+      layouts[2].element() == 8 ? run(static_cast<double*>(d)) : run(static_cast<float*>(d));
+    });
   });
   return CUBLAS_STATUS_SUCCESS;
 }
