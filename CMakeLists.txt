@@ -1,5 +1,12 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(rt VERSION 0.1.0 LANGUAGES CXX)
+
+# Cross compilers lag behind.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16
+   AND NOT CMAKE_CROSSCOMPILING)
+  message(FATAL_ERROR "rt needs GCC 16 or later, and found ${CMAKE_CXX_COMPILER_VERSION}")
+endif()
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 option(RT_XBYAK "Generate x86-64 code with Xbyak" ON)
 option(RT_CUDA "Build rt::cuda if the CUDA Toolkit is found" ON)
@@ -17,7 +24,7 @@ find_package(Threads REQUIRED)
 add_library(rt_headers INTERFACE)
 add_library(rt::rt ALIAS rt_headers)
 target_include_directories(rt_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_compile_features(rt_headers INTERFACE cxx_std_20)
+target_compile_features(rt_headers INTERFACE cxx_std_23)
 target_link_libraries(rt_headers INTERFACE Eigen3::Eigen Boost::headers Threads::Threads)
 
 if(RT_XBYAK AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -11,6 +11,7 @@
 #include <benchmark/benchmark.h>
 
 #include <rt/api.hpp>
+#include <rt/ops/network.hpp>
 
 #include "executor.hpp"
 #include "models.hpp"

@@ -21,7 +21,12 @@ foreach(example controller custom_allocator custom_device custom_op custom_place
   add_test(NAME example.${example} COMMAND ${example})
 endforeach()
 
-# nvcc is called directly, because CMake's CUDA language lacks C++20 before version 3.25.2.
+# These time nothing, and so need not wait for the optimiser.
+foreach(example custom_allocator custom_device custom_op custom_placement)
+  target_compile_options(${example} PRIVATE -O0)
+endforeach()
+
+# nvcc stops at C++20, and so does the one header of rt that a kernel's file needs.
 if(TARGET rt::cuda AND CUDAToolkit_NVCC_EXECUTABLE)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/custom_op.cu.o)
   add_custom_command(OUTPUT ${object}

@@ -1,6 +1,13 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+# Tests are quicker to build than to optimise. The files with the runtime keep the users' level.
+add_compile_options(-O1)
+if(NOT CMAKE_CXX_FLAGS_RELEASE MATCHES "-fsanitize")
+  set(runtime_level -O2)
+endif()
+set_source_files_properties(support/contexts.cpp PROPERTIES COMPILE_OPTIONS "${runtime_level}")
+
 add_library(rt_test_support STATIC
   support/array.cpp
   support/checks.cpp
@@ -127,6 +134,7 @@ target_link_options(rt_real_time_tests PRIVATE
 add_executable(rt_standalone standalone.cpp)
 target_link_libraries(rt_standalone PRIVATE rt::rt rt_warnings)
 target_compile_definitions(rt_standalone PRIVATE RT_NO_XBYAK)
+target_compile_options(rt_standalone PRIVATE -O0)
 add_test(NAME Standalone.RunsWithoutXbyak COMMAND rt_standalone)
 
 add_subdirectory(compile)

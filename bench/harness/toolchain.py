@@ -51,4 +51,4 @@ class Toolchain:
         return program
 
     def _run(self, arguments: Command) -> None:
-        run([self.compiler, "-std=c++20", "-O2", "-pthread", *arguments], {"CCACHE_DISABLE": "1"})
+        run([self.compiler, "-std=c++23", "-O2", "-pthread", *arguments], {"CCACHE_DISABLE": "1"})

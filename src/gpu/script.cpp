@@ -88,7 +88,7 @@ void Script::compile() {
   }
   if (waiting.empty()) return;
   const std::vector modules = modules_.get(sources);
-  for (std::size_t i = 0; KernelCommand * launch : waiting) {
+  for (std::size_t i = 0; KernelCommand* launch : waiting) {
     launch->module = &launch->kernel->keep(launch->schedule.variant, modules[i++]);
   }
 }

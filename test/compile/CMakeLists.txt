@@ -4,7 +4,7 @@ target_link_libraries(rt_misuse PRIVATE rt::rt)
 
 # Xbyak is left out because it takes time to parse, and plays no part.
 set(includes "$<FILTER:$<TARGET_PROPERTY:rt_misuse,INCLUDE_DIRECTORIES>,EXCLUDE,^/usr/include$>")
-set(compile ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -DRT_NO_XBYAK
+set(compile ${CMAKE_CXX_COMPILER} -std=c++23 -fsyntax-only -DRT_NO_XBYAK
   "-I$<JOIN:${includes},$<SEMICOLON>-I>" ${CMAKE_CURRENT_SOURCE_DIR}/misuse.cpp)
 
 add_test(NAME MustCompile.Control COMMAND ${compile} COMMAND_EXPAND_LISTS)

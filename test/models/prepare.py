@@ -7,7 +7,7 @@ import argparse
 import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,13 +15,14 @@ import huggingface_hub
 import numpy as np
 import onnx
 import onnxruntime
-import timm
 import torch
+import torchvision
 import transformers
 from onnx.backend.test.case import node
 
 Feeds: TypeAlias = dict[str, Any]
 
+GPT = "distilbert/distilgpt2"
 PROMPT = "The quickest way to learn a new programming language is"
 GENERATED_TOKENS = 48
 
@@ -64,9 +65,26 @@ def silero(folder: Path, name: str) -> None:
             )
 
 
-def minilm(folder: Path) -> None:
-    name = "Xenova/all-MiniLM-L6-v2"
-    shutil.copy(huggingface_hub.hf_hub_download(name, "onnx/model.onnx"), folder / "model.onnx")
+def untrained_minilm(path: Path) -> None:
+    config = transformers.BertConfig(
+        hidden_size=384, num_hidden_layers=6, intermediate_size=1536, return_dict=False
+    )
+    names = ["input_ids", "attention_mask", "token_type_ids"]
+    torch.onnx.export(
+        transformers.BertModel(config, add_pooling_layer=False).eval(),
+        tuple(torch.ones(2, 5, dtype=torch.int64) for _ in names),
+        path,
+        input_names=names,
+        dynamic_shapes=tuple({0: "batch", 1: "length"} for _ in names),
+    )
+
+
+def minilm(folder: Path, is_trained: bool) -> None:
+    if is_trained:
+        source = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+        shutil.copy(source, folder / "model.onnx")
+    else:
+        untrained_minilm(folder / "model.onnx")
     answer = answer_with_onnxruntime(folder)
     random = np.random.default_rng(0)
     for number, (batch, length) in enumerate([(1, 16), (3, 41), (1, 128)]):
@@ -75,9 +93,22 @@ def minilm(folder: Path) -> None:
         answer(number, {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0})
 
 
-def classifier(folder: Path, name: str, dynamo: bool) -> None:
-    model = timm.create_model(name, pretrained=True).eval()
-    torch.manual_seed(0)
+def untrained_classifier(name: str) -> torch.nn.Module:
+    """One batch sets its running statistics, so that its activations do not vanish."""
+    model = torchvision.models.get_model(name)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = None
+    model(torch.randn(4, 3, 224, 224))
+    return model.eval()
+
+
+def classifier(folder: Path, names: tuple[str, str], is_trained: bool, dynamo: bool) -> None:
+    """`names` are timm's and torchvision's."""
+    if is_trained:
+        model = import_module("timm").create_model(names[0], pretrained=True).eval()
+    else:
+        model = untrained_classifier(names[1])
     shapes = (
         {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
     )
@@ -93,9 +124,12 @@ def classifier(folder: Path, name: str, dynamo: bool) -> None:
 class CachedStep(torch.nn.Module):  # type: ignore[misc]
     """Takes tokens and each layer's keys and values; gives the last logits and the longer cache."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_trained: bool) -> None:
         super().__init__()
-        self.model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+        kind = transformers.GPT2LMHeadModel
+        self.model = (
+            kind.from_pretrained(GPT) if is_trained else kind(transformers.GPT2Config(n_layer=6))
+        )
 
     def forward(self, tokens: torch.Tensor, past: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         cache = transformers.DynamicCache()
@@ -107,9 +141,9 @@ class CachedStep(torch.nn.Module):  # type: ignore[misc]
         )
 
 
-def distilgpt2(folder: Path) -> None:
+def distilgpt2(folder: Path, is_trained: bool) -> None:
     """The one data set holds a prompt, and the logits of each token of a greedy search."""
-    step = CachedStep().eval()
+    step = CachedStep(is_trained).eval()
     parts = range(2 * step.model.config.n_layer)
     torch.onnx.export(
         step,
@@ -119,8 +153,11 @@ def distilgpt2(folder: Path) -> None:
         output_names=["logits", *(f"present.{part}" for part in parts)],
         dynamic_shapes=({1: "new"}, [{2: "past"} for _ in parts]),
     )
-    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-    prompt = tokens = tokenizer(PROMPT, return_tensors="pt").input_ids
+    prompt = torch.randint(50000, (1, 10))
+    if is_trained:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(GPT)
+        prompt = tokenizer(PROMPT, return_tensors="pt").input_ids
+    tokens = prompt
     logits = []
     for _ in range(GENERATED_TOKENS):
         logits.append(step.model(tokens, use_cache=False, logits_to_keep=1).logits[:, 0])
@@ -143,23 +180,31 @@ def operator_cases(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument(
+        "--untrained", action="store_true", help="with no network: random weights, and no Silero"
+    )
     arguments = parser.parse_args()
+    is_trained = not arguments.untrained
+    resnet = partial(classifier, names=("resnet18.a1_in1k", "resnet18"), is_trained=is_trained)
+    mobilenet = ("mobilenetv2_100.ra_in1k", "mobilenet_v2")
     writers: dict[str, Callable[[Path], None]] = {
-        "operator_cases": operator_cases,
-        "silero": partial(silero, name="silero_vad_16k_op15"),
-        "silero_two_rates": partial(silero, name="silero_vad"),
-        "minilm": minilm,
-        "resnet18_dynamo": partial(classifier, name="resnet18.a1_in1k", dynamo=True),
-        "resnet18_torchscript": partial(classifier, name="resnet18.a1_in1k", dynamo=False),
-        "mobilenetv2": partial(classifier, name="mobilenetv2_100.ra_in1k", dynamo=True),
-        "distilgpt2": distilgpt2,
+        "minilm": partial(minilm, is_trained=is_trained),
+        "resnet18_dynamo": partial(resnet, dynamo=True),
+        "resnet18_torchscript": partial(resnet, dynamo=False),
+        "mobilenetv2": partial(classifier, names=mobilenet, is_trained=is_trained, dynamo=True),
+        "distilgpt2": partial(distilgpt2, is_trained=is_trained),
     }
+    if is_trained:
+        writers["operator_cases"] = operator_cases
+        writers["silero"] = partial(silero, name="silero_vad_16k_op15")
+        writers["silero_two_rates"] = partial(silero, name="silero_vad")
     for name, write in writers.items():
         if (arguments.folder / name).exists():
             continue
         draft = arguments.folder / f"{name}.partial"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
+        torch.manual_seed(0)
         with torch.no_grad():
             write(draft)
         draft.rename(arguments.folder / name)

@@ -106,7 +106,7 @@ class Closure {
           state_(state) {}
 
    private:
-    Tensor source(const Node& node) override {
+    [[gnu::cold]] Tensor source(const Node& node) override {
       const Tensor value = node.op() == Op::read_variable ? read(node) : Replayer::source(node);
       return node.device() != nullptr ? value.to(*node.device()) : value;
     }
@@ -118,7 +118,7 @@ class Closure {
                       state_[state], first);
     }
 
-    void assign(const Node& node, const Tensor& value) override {
+    [[gnu::cold]] void assign(const Node& node, const Tensor& value) override {
       state_[closure_.uses_[body_.uses[node.payload]].state] =
           stop_gradient(moved(value, *closure_.device_));
     }

@@ -24,7 +24,7 @@ class QueuedKernel final : public CompiledKernel {
   QueuedKernel(Kernel kernel, std::shared_ptr<CompiledKernel> compiled, SimulatedStream& stream)
       : kernel_(std::move(kernel)), compiled_(std::move(compiled)), stream_(stream) {}
 
-  void launch(const Launch& launch) override {
+  [[gnu::noinline]] void launch(const Launch& launch) override {
     if (kernel_.is_indexed()) return stream_.run([&] { compiled_->launch(launch); });
     const auto saved = std::make_shared<SavedLaunch>();
     saved->data.assign(launch.data.begin(), launch.data.end());

@@ -100,9 +100,8 @@ class OpRunner {
 
  private:
   template <std::size_t Extent>
-  [[gnu::flatten]] bool run_flat(const Operation& operation,
-                                 std::span<const Tensor* const, Extent> inputs,
-                                 const Target& device, Tensor& output, bool counts_op) {
+  bool run_flat(const Operation& operation, std::span<const Tensor* const, Extent> inputs,
+                const Target& device, Tensor& output, bool counts_op) {
     constexpr std::size_t most = 3;
     const std::size_t arity = inputs.size();
     std::array<Access, most + 1> accesses;  // NOLINT(*-member-init): only axis 0 is read

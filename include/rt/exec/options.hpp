@@ -47,7 +47,6 @@ struct Options {
   /// What jitted calls pass values between devices through. By default each call has its own.
   std::shared_ptr<Rendezvous> rendezvous{};
 
-  // These come last, as GCC 12 destroys a nested aggregate twice if a later initialiser throws.
   /// Devices: keeps compiled GPU kernels between runs. The CPU makes no use of it.
   DiskStoreOptions disk_store{};
   LogOptions log{};

@@ -63,6 +63,8 @@ class Replayer {
   }
 
  protected:
+  // Overrides are cold, or GCC would compile them into every context as likely targets.
+
   [[nodiscard]] Runtime& runtime() const { return runtime_; }
 
   /// The value of a node that has no inputs and computes nothing.

@@ -96,7 +96,7 @@ class Call {
     }
     const Tensor words = bitcast(astype(reshape(x, {x.size()}), dtype_of<T>()), int64);
     std::vector<T> elements(static_cast<std::size_t>(x.size()));
-    for (std::int64_t i = 0; T & element : elements) {
+    for (std::int64_t i = 0; T& element : elements) {
       element = std::bit_cast<T>(concrete_value(reshape(slice(words, 0, i, i + 1), {})));
       activation_.evaluation.note_cut();
       ++i;

@@ -88,8 +88,8 @@ class Batcher final : public Replayer {
          "elements; return the value, and assign it outside");
   }
 
-  void apply(const Graph& graph, NodeId id, Inputs given, std::span<Tensor> outputs,
-             std::span<const bool> needed) override {
+  [[gnu::cold]] void apply(const Graph& graph, NodeId id, Inputs given, std::span<Tensor> outputs,
+                           std::span<const bool> needed) override {
     const Node& node = graph[id];
     // A key from outside the graph was drawn once for all. A control op hands its own on to its
     // bodies.

@@ -2,7 +2,7 @@
 add_library(rt_emulated_cuda SHARED
   blocks.cpp cublaslt.cpp graphs.cpp kernels.cpp machine.cpp memory.cpp nvrtc.cpp streams.cpp)
 target_include_directories(rt_emulated_cuda PRIVATE ${PROJECT_SOURCE_DIR}/test)
-target_compile_features(rt_emulated_cuda PRIVATE cxx_std_20)
+target_compile_features(rt_emulated_cuda PRIVATE cxx_std_23)
 target_link_libraries(rt_emulated_cuda PRIVATE
   CUDA::toolkit Threads::Threads ${CMAKE_DL_LIBS} rt_warnings)
 target_compile_definitions(rt_emulated_cuda PRIVATE
