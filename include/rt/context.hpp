@@ -10,15 +10,16 @@
 
 namespace rt {
 
-template <class DeviceList = Devices<Cpu<>>, Placement Policy = placement::Silent>
+template <class DeviceList = Devices<Cpu<>>, class Policy = placement::Silent>
 class Context {
   static_assert(sizeof(DeviceList*) == 0, "wrap the devices in a list: Context<Devices<...>>");
 };
 
 /// Devices, with their memory, threads and caches. Any thread may use it. Tensors, variables, tapes
 /// and jitted functions share its state, and go on working after it is destroyed.
-template <class... Members, Placement Policy>
+template <class... Members, class Policy>
 class Context<Devices<Members...>, Policy> final : public detail::ForwardingContext {
+  static_assert(((sizeof(detail::ListedDevice<Members>) > 0) && ...));  // For a short message.
   using Manager = DeviceManager<Devices<Members...>>;
 
  public:

@@ -18,14 +18,15 @@ class CopyRemover {
   [[gnu::cold]] static List<std::size_t> run(std::span<const Task> tasks,
                                              std::span<const std::size_t> carried_from,
                                              List<Step>& steps, std::size_t& invariant_steps) {
-    CopyRemover pass(tasks, steps, invariant_steps);
+    CopyRemover pass(tasks, steps);
     List<std::size_t> in_place;
     for (std::size_t i = steps.size(); i-- > 0;) {
       Step& step = steps[i];
-      const bool is_last_use =
-          pass.is_whole_copy(step) && !pass.uses_[step.addresses[0].buffer].is_later;
+      const bool may_go = pass.is_whole_copy(step) &&
+                          pass.uses_[step.addresses[0].buffer].last == i &&
+                          pass.uses_[step.addresses[1].buffer].first == i;
       pass.rename(step);
-      if (!is_last_use) continue;
+      if (!may_go) continue;
       const TaskId source = step.addresses[0].buffer;
       const TaskId copy = step.addresses[1].buffer;
       const Task& task = tasks[source];
@@ -34,7 +35,7 @@ class CopyRemover {
         if (output >= carried_from.size() || carried_from[output] != task.payload) continue;
         in_place.push_back(output);
       } else if (!task.computes() || task.output ||
-                 pass.uses_[source].is_invariant != (i < invariant_steps)) {
+                 (pass.uses_[source].first < invariant_steps) != (i < invariant_steps)) {
         continue;
       } else {
         pass.uses_[source].home = copy;
@@ -48,17 +49,20 @@ class CopyRemover {
 
  private:
   struct Use {
-    TaskId home = 0;            ///< The task whose memory it has.
-    bool is_invariant = false;  ///< Whether a step that runs only once writes it.
-    bool is_later = false;      ///< Whether a step after the present one uses it.
+    TaskId home = 0;  ///< The task whose memory it has.
+    // The steps that write or read it:
+    std::size_t first = SIZE_MAX;
+    std::size_t last = 0;
   };
 
-  CopyRemover(std::span<const Task> tasks, std::span<const Step> steps, std::size_t invariant_steps)
+  CopyRemover(std::span<const Task> tasks, std::span<const Step> steps)
       : tasks_(tasks), uses_(tasks.size()) {
     for (TaskId id = 0; id < tasks.size(); ++id) uses_[id].home = id;
-    for (const Step& step : steps.first(invariant_steps)) {
-      for (const Address& address : step.addresses) {
-        if (address.buffer != Address::no_task) uses_[address.buffer].is_invariant = true;
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      for (const Address& address : steps[i].addresses) {
+        if (address.buffer == Address::no_task) continue;
+        Use& use = uses_[address.buffer];
+        use = {use.home, use.first < i ? use.first : i, i};
       }
     }
   }
@@ -80,9 +84,7 @@ class CopyRemover {
 
   void rename(Step& step) {
     for (Address& address : step.addresses) {
-      if (address.buffer == Address::no_task) continue;
-      uses_[address.buffer].is_later = true;
-      address.buffer = uses_[address.buffer].home;
+      if (address.buffer != Address::no_task) address.buffer = uses_[address.buffer].home;
     }
   }
 

@@ -111,7 +111,7 @@ class AbstractContext {
   Scope on(std::string_view name) { return {runtime(), {.request = runtime().request(name)}}; }
 
   /// Replaces the placement policy on this thread.
-  template <Placement Policy>
+  template <class Policy>
   Scope with_placement(Policy /*policy*/) {
     return {runtime(), {.placement = detail::rules_of<Policy>()}};
   }

@@ -21,16 +21,26 @@ struct PlacementRequest {
   std::span<const Tensor* const> inputs{};
 };
 
+namespace detail {
+
+template <class P>
+constexpr bool chooses_devices = requires(const PlacementRequest& request) {
+  { P::choose(request) } -> std::same_as<const AbstractDevice&>;
+};
+
+template <class P>
+constexpr bool allows_copies = requires(const Tensor& input, const AbstractDevice& device) {
+  { P::may_copy(input, device) } -> std::same_as<bool>;
+};
+
+}  // namespace detail
+
 /// Decides where an op runs when nothing else says, and whether an input may be copied there.
 /// `choose` returns one of `devices`, or `first_input`. The answers depend only on the arguments,
 /// because a compiled function keeps them. A policy with `static constexpr bool warns = true` has
 /// each such copy reported to the log.
 template <class P>
-concept Placement =
-    requires(const PlacementRequest& request, const Tensor& input, const AbstractDevice& device) {
-      { P::choose(request) } -> std::same_as<const AbstractDevice&>;
-      { P::may_copy(input, device) } -> std::same_as<bool>;
-    };
+concept Placement = detail::chooses_devices<P> && detail::allows_copies<P>;
 
 namespace detail {
 
@@ -44,12 +54,18 @@ struct PlacementRules {
 template <class P>
 concept Warns = requires { requires P::warns; };
 
-template <Placement P>
+/// Checks the policy. A constraint in its place would bury the reason in notes.
+template <class P>
 constexpr PlacementRules rules_of() {
-  return {
-      [](const PlacementRequest& request) -> const AbstractDevice& { return P::choose(request); },
-      [](const Tensor& input, const AbstractDevice& to) { return P::may_copy(input, to); },
-      Warns<P>};
+  static_assert(chooses_devices<P>, "an rt::Placement needs a static choose(request)");
+  static_assert(allows_copies<P>, "an rt::Placement needs a static may_copy(input, device)");
+  if constexpr (Placement<P>) {
+    return {
+        [](const PlacementRequest& request) -> const AbstractDevice& { return P::choose(request); },
+        [](const Tensor& input, const AbstractDevice& to) { return P::may_copy(input, to); },
+        Warns<P>};
+  }
+  return {};
 }
 
 }  // namespace detail

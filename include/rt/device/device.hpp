@@ -37,22 +37,26 @@ struct DeviceEnvironment {
 ///   to `deallocate`. No size is 0.
 /// - `upload` has finished with the host's memory when it returns, and `download` has filled it.
 /// - A compiled kernel is destroyed before its device, but perhaps while its launches are queued.
+// One requirement to a clause, since a compiler quotes the whole of the clause that fails.
+// clang-format off
 template <class D>
-concept Device =
-    std::constructible_from<D, const DeviceEnvironment&> &&
-    requires(D device, std::byte* block, const std::byte* input, void* host, const void* host_input,
-             std::size_t bytes, const Kernel& kernel, const Matmul& product) {
-      { D::type } -> std::convertible_to<std::string_view>;
-      { D::space } -> std::convertible_to<MemorySpace>;
-      { device.description() } -> std::convertible_to<std::string>;
-      { device.allocate(bytes) } -> std::same_as<void*>;
-      { device.deallocate(block, bytes) } noexcept;
-      device.upload(block, host_input, bytes);
-      device.download(host, input, bytes);
-      { device.compile(kernel) } -> std::convertible_to<std::shared_ptr<CompiledKernel>>;
-      device.matmul(product, input, input, block);
-      device.synchronize();
-    };
+concept Device = std::constructible_from<D, const DeviceEnvironment&> &&
+    requires { { D::type } -> std::convertible_to<std::string_view>; } &&
+    requires { { D::space } -> std::convertible_to<MemorySpace>; } &&
+    requires(D device) { { device.description() } -> std::convertible_to<std::string>; } &&
+    requires(D device, std::size_t bytes) { { device.allocate(bytes) } -> std::same_as<void*>; } &&
+    requires(D device, std::byte* block, std::size_t bytes) {
+      { device.deallocate(block, bytes) } noexcept; } &&
+    requires(D device, std::byte* block, const void* host, std::size_t bytes) {
+      device.upload(block, host, bytes); } &&
+    requires(D device, void* host, const std::byte* block, std::size_t bytes) {
+      device.download(host, block, bytes); } &&
+    requires(D device, const Kernel& kernel) {
+      { device.compile(kernel) } -> std::convertible_to<std::shared_ptr<CompiledKernel>>; } &&
+    requires(D device, const Matmul& product, const std::byte* operand, std::byte* result) {
+      device.matmul(product, operand, operand, result); } &&
+    requires(D device) { device.synchronize(); };
+// clang-format on
 
 /// A device that knows how many of its type the machine has. Of any other type there is one, or as
 /// many as `Options::device_count` asks for.
