@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <functional>
+#include <print>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -28,13 +29,13 @@ using Size = std::int64_t;
 using Unary = std::function<Tensor(const Tensor&)>;
 
 struct Job {
-  const char* name;
+  std::string_view name;
   Size usual_size;
   std::function<void(AbstractContext&, Size)> run;
 };
 
 /// `f` on rows of 1,000 elements.
-Job of_elements(const char* name, const Unary& f) {
+Job of_elements(std::string_view name, const Unary& f) {
   return {name, 4'000'000, [f](AbstractContext& ctx, Size n) { f(ctx.normal({n / 1000, 1000})); }};
 }
 
@@ -50,7 +51,7 @@ Unary repeated(Size n, Step step) {
 
 /// Traces, compiles and runs the steps once, with their gradient.
 template <class Step>
-Job of_nodes(const char* name, Step step) {
+Job of_nodes(std::string_view name, Step step) {
   return {name, 2000, [step](AbstractContext& ctx, Size n) {
             rt::jit(rt::grad(repeated(n, step)))(ctx.normal({8, 8}));
           }};
@@ -60,6 +61,7 @@ Tensor elementwise_step(const Tensor& y, const Tensor& x, Size /*step*/) { retur
 
 void many_variables(AbstractContext& ctx, Size n) {
   std::vector<rt::Variable> weights;
+  weights.reserve(static_cast<std::size_t>(n));
   for (Size i = 0; i < n; ++i) weights.emplace_back(ctx.normal({8, 8}));
   rt::jit([&](Tensor y) {
     rt::Tape tape(ctx);
@@ -71,8 +73,8 @@ void many_variables(AbstractContext& ctx, Size n) {
 
 void many_outputs(AbstractContext& ctx, Size n) {
   rt::jit([n](const Tensor& x) {
-    std::vector<Tensor> outputs;
-    for (Size i = 0; i < n; ++i) outputs.push_back(rt::exp(x) * static_cast<double>(i));
+    std::vector<Tensor> outputs(static_cast<std::size_t>(n));
+    for (double factor = 0; Tensor& output : outputs) output = rt::exp(x) * factor++;
     return std::pair(outputs, rt::stack(outputs));
   })(ctx.normal({8, 8}));
 }
@@ -188,14 +190,14 @@ Cost cost_of(const Job& job, Size size) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  std::printf("%-30s %9s %9s %6s %9s %6s\n", "job", "size", "ms", "x10", "MiB", "x10");
+  std::println("{:30} {:>9} {:>9} {:>6} {:>9} {:>6}", "job", "size", "ms", "x10", "MiB", "x10");
   for (const Job& job : jobs()) {
-    if (argc > 1 && std::string_view(job.name).find(argv[1]) == std::string_view::npos) continue;
+    if (argc > 1 && !job.name.contains(argv[1])) continue;
     const Cost usual = cost_of(job, job.usual_size);
     const Cost large = cost_of(job, 10 * job.usual_size);
-    std::printf("%-30s %9ld %9.1f %6.1f %9.1f %6.1f\n", job.name, job.usual_size,
-                1000 * usual.seconds, large.seconds / usual.seconds, usual.mebibytes,
-                large.mebibytes / usual.mebibytes);
+    std::println("{:30} {:9} {:9.1f} {:6.1f} {:9.1f} {:6.1f}", job.name, job.usual_size,
+                 1000 * usual.seconds, large.seconds / usual.seconds, usual.mebibytes,
+                 large.mebibytes / usual.mebibytes);
     std::fflush(stdout);
   }
 }

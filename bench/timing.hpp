@@ -33,7 +33,7 @@ inline double peak_mebibytes() {
 /// Times back-to-back calls, each with the release of its result, and one `wait` for them all,
 /// after an untimed warm-up.
 template <class Call, class Wait>
-void time_calls(benchmark::State& state, Call call, Wait wait) {
+void time_calls(benchmark::State& state, Call call, const Wait& wait) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::milliseconds warm_up{10};
 

@@ -8,6 +8,7 @@
 #include <exception>
 #include <filesystem>
 #include <numeric>
+#include <print>
 #include <random>
 #include <stdexcept>
 #include <string>
@@ -139,15 +140,15 @@ int main(int argc, char** argv) try {
   const Dataset training = load(ctx, folder, "train");
   const Dataset test = load(ctx, folder, "t10k");
   const rt::AbstractDevice& device = training.images.device();
-  std::printf("training on %s (%s)\n", device.name().c_str(), device.description().c_str());
+  std::println("training on {} ({})", device.name(), device.description());
 
   const Network network(ctx, {pixels, 256, 128, classes});
   train(ctx, network, training);
 
   const rt::Tensor is_right = rt::argmax(network.logits(test.images), -1) == test.labels;
-  std::printf("test accuracy %.1f%%\n", 100.0 * rt::mean(is_right).item<float>());
+  std::println("test accuracy {:.1f}%", 100.0 * rt::mean(is_right).item<float>());
   return 0;
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "fashion_mnist: %s\n", error.what());
+  std::println(stderr, "fashion_mnist: {}", error.what());
   return 1;
 }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <print>
 #include <string>
 #include <utility>
 
@@ -26,9 +27,8 @@ class ProgressBar {
     drawn_ = Clock::now();
     const std::string filled(static_cast<std::size_t>(width * done / images_), '#');
     const double seconds = std::chrono::duration<double>(drawn_ - start_).count();
-    std::printf("%s%s [%-30s] loss %.3f %9.0f images/s%s", is_terminal_ ? "\r" : "", label_.c_str(),
-                filled.c_str(), loss, static_cast<double>(done) / seconds,
-                done == images_ ? "\n" : "");
+    std::print("{}{} [{:30}] loss {:.3f} {:9.0f} images/s{}", is_terminal_ ? "\r" : "", label_,
+               filled, loss, static_cast<double>(done) / seconds, done == images_ ? "\n" : "");
     std::fflush(stdout);
   }
 

@@ -49,7 +49,7 @@ std::vector<Unary> with_an_unused_infinite_slope() {
       [=](const Tensor& x) { return if_positive(x, sum(slice(rows(sqrt(x)), 0, 1, 3)), 3 * x); },
       [=](const Tensor& x) {
         const Tensor root = sqrt(x);
-        return cond(x > -1, [&] { return if_positive(x, root, 3 * x); }, [&] { return root; });
+        return cond(x > -1, [&] { return if_positive(x, root, 3 * x); }, [&] { return 1 * root; });
       },
       [=](const Tensor& x) {
         const Tensor root = sqrt(x);

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+// NOLINTBEGIN(*-use-std-print): its memory would count
 int main(int argc, char** argv) {
   if (argc < 2) {
     std::fputs("usage: launch PROGRAM [ARGUMENT...]\n", stderr);
@@ -26,3 +27,4 @@ int main(int argc, char** argv) {
       std::chrono::steady_clock::now() - start;
   std::printf("%f %ld\n", elapsed.count(), usage.ru_maxrss);
 }
+// NOLINTEND(*-use-std-print)

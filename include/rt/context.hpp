@@ -19,7 +19,8 @@ class Context {
 /// and jitted functions share its state, and go on working after it is destroyed.
 template <class... Members, class Policy>
 class Context<Devices<Members...>, Policy> final : public detail::ForwardingContext {
-  static_assert(((sizeof(detail::ListedDevice<Members>) > 0) && ...));  // For a short message.
+  // NOLINTNEXTLINE(*-sizeof-expression): checks each member here, where the message is shortest
+  static_assert(((sizeof(detail::ListedDevice<Members>) > 0) && ...));
   using Manager = DeviceManager<Devices<Members...>>;
 
  public:

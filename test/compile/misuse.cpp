@@ -4,7 +4,7 @@
 
 #ifdef NOT_AN_ALLOCATOR
 #include <rt/device/cpu.hpp>
-#elif defined(NOT_A_PLACEMENT_IN_A_SCOPE)
+#elifdef NOT_A_PLACEMENT_IN_A_SCOPE
 #include <rt/api.hpp>
 #else
 #include <rt/context.hpp>
@@ -18,34 +18,34 @@ struct Mine : rt::Cpu<> {
 };
 void use() { rt::Context<rt::Devices<Mine, rt::Simulated<>>>().synchronize(); }
 
-#elif defined(NOT_AN_ALLOCATOR)
+#elifdef NOT_AN_ALLOCATOR
 struct Mine : rt::HostBlocks {
   static void deallocate(void* block, std::size_t bytes, rt::Stream stream);
 };
 void use(const rt::DeviceEnvironment& environment) { rt::Cpu<Mine>(environment).trim(); }
 
-#elif defined(NOT_A_PLACEMENT)
+#elifdef NOT_A_PLACEMENT
 struct Mine {
   static const rt::AbstractDevice& choose(const rt::PlacementRequest& request);
 };
 void use() { rt::Context<rt::Devices<rt::Cpu<>>, Mine>().synchronize(); }
 
-#elif defined(NOT_A_PLACEMENT_IN_A_SCOPE)
+#elifdef NOT_A_PLACEMENT_IN_A_SCOPE
 struct Mine {
   static const rt::AbstractDevice& choose(const rt::PlacementRequest& request);
 };
 void use(rt::AbstractContext& ctx) { const rt::Scope scope = ctx.with_placement(Mine{}); }
 
-#elif defined(DUPLICATE_DEVICE)
+#elifdef DUPLICATE_DEVICE
 void use() { rt::Context<rt::Devices<rt::Cpu<>, rt::Cpu<rt::HostBlocks>>>().synchronize(); }
 
-#elif defined(NOT_A_LIST)
+#elifdef NOT_A_LIST
 void use() { [[maybe_unused]] const rt::Context<rt::Cpu<>> ctx; }
 
-#elif defined(NO_DEVICE)
+#elifdef NO_DEVICE
 void use() { rt::Context<rt::Devices<>>().synchronize(); }
 
-#elif defined(ABSENT_DEVICE)
+#elifdef ABSENT_DEVICE
 void use(rt::Context<>& ctx) { const rt::Scope scope = ctx.on<rt::Simulated<>>(); }
 
 #else

@@ -49,7 +49,7 @@ std::string activity_of_other_threads() {
     std::ifstream status(task.path() / "status");
     for (std::string line; std::getline(status, line);) {
       if (line.starts_with("State:\tR")) return {};
-      if (line.find("ctxt_switches") != std::string::npos) text += line;
+      if (line.contains("ctxt_switches")) text += line;
     }
   }
   return text + '.';

@@ -32,7 +32,7 @@ testing::AssertionResult identical(const Tensor& actual, const Tensor& expected)
 
 testing::AssertionResult mentions(std::string_view text, Words words) {
   for (const std::string_view word : words) {
-    if (text.find(word) == std::string_view::npos) {
+    if (!text.contains(word)) {
       return verdict(detail::join('"', word, "\" is missing from: ", text));
     }
   }

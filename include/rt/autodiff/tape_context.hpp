@@ -183,8 +183,7 @@ class TapeContext final : public AbstractTape {
       const Id id = id_of(&targets[i].state());
       if (id != none) accumulate(pass.gradients[id], seeds[i], targets[i], device);
     }
-    for (std::size_t i = history.size(); i-- > 0;)
-      visit(recording_.record(history[i]), pass, device);
+    for (std::size_t i = history.size(); i-- > 0;) visit(history[i], pass, device);
 
     Derivatives results;
     for (std::size_t i = 0; i < sources.size(); ++i) {
@@ -225,8 +224,10 @@ class TapeContext final : public AbstractTape {
   }
 
   /// Sends the gradients of an op's outputs to its inputs, working on the device where it ran.
-  /// Takes a copy of the record, because a persistent tape grows meanwhile.
-  void visit(Record record, Pass& pass, Scope& device) {
+  /// Copies the record, because a persistent tape grows meanwhile.
+  void visit(std::size_t index, Pass& pass, Scope& device) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
+    const Record record = recording_.record(index);
     if (record.inputs == 0) return;
     const std::size_t count = record.inputs + record.outputs;
     InlineVector<Tensor, 4> values(count);

@@ -84,7 +84,7 @@ class DeviceNameParser {
   }
 
   static bool read_device(std::string_view text, DeviceName& name) {
-    const bool has_index = text.find(':') != std::string_view::npos;
+    const bool has_index = text.contains(':');
     std::string_view type = take_until(':', text);
     if (type == "cpu") type = "CPU";
     if (type == "gpu") type = "GPU";

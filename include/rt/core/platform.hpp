@@ -15,7 +15,7 @@ inline void relax(std::size_t turn) {
   if (turn % 256 == 255) return std::this_thread::yield();
 #ifdef __x86_64__
   __builtin_ia32_pause();
-#elif defined(__aarch64__)
+#elifdef __aarch64__
   __asm__ volatile("yield");
 #endif
 }

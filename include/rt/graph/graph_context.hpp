@@ -213,7 +213,7 @@ class GraphContext final : public AbstractContext {
 
   /// The layers of a model repeat their composites, and those share one decomposition.
   std::shared_ptr<const Graph> body_for(const Node& node, Inputs inputs) {
-    std::uint64_t hash = std::bit_cast<std::uintptr_t>(node.operation.composite);
+    auto hash = std::bit_cast<std::uintptr_t>(node.operation.composite);
     for (const std::int64_t value : node.operation.ints)
       hash = hash_step(hash, static_cast<std::uint64_t>(value));
     for (const Tensor* input : inputs)

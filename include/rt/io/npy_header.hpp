@@ -61,7 +61,7 @@ inline std::string_view kind_of(std::string_view code) {
 inline std::pair<DType, std::endian> parse_descr(std::string_view descr) {
   const std::string_view code = descr.substr(descr.find_first_of("<>=|") == 0 ? 1 : 0);
   for (const Spelling& each : spellings) {
-    const bool is_letter = code.size() == 1 && each.letters.find(code) != std::string_view::npos;
+    const bool is_letter = code.size() == 1 && each.letters.contains(code);
     if (is_letter || code == each.code || code == to_string(each.dtype)) {
       return {each.dtype, descr[0] == '>' ? std::endian::big : std::endian::little};
     }

@@ -95,7 +95,7 @@ class TensorReader {
     }
     const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
     const bool stays_below = !relative.empty() && relative.is_relative() &&
-                             *relative.begin() != ".." && location.find('\0') == Bytes::npos;
+                             *relative.begin() != ".." && !location.contains('\0');
     if (stays_below) {
       std::error_code error;
       std::filesystem::path path = std::filesystem::canonical(folders_[0] / relative, error);

@@ -68,7 +68,7 @@ class Contraction {
     Tensor tensor;
     Labels labels;
 
-    [[nodiscard]] bool has(char label) const { return labels.find(label) != Labels::npos; }
+    [[nodiscard]] bool has(char label) const { return labels.contains(label); }
 
     [[nodiscard]] Axes axes_of(std::string_view some) const {
       Axes axes;

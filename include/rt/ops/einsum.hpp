@@ -85,7 +85,7 @@ class EinsumLabels {
     output_ = expanded(term, most_unnamed_);
     for (const char label : output_) {
       if (std::ranges::count(output_, label) > 1) refuse(join("repeats ", label, " in its output"));
-      if (all_.find(label) == std::string::npos) refuse(join("has ", label, " only in its output"));
+      if (!all_.contains(label)) refuse(join("has ", label, " only in its output"));
     }
   }
 

@@ -64,6 +64,7 @@ class ElementPrinter {
       std::uint64_t bits = 0;
       std::memcpy(&bits, &bytes[offset], size);
       cells_.push_back(format_element(part.dtype(), bits));
+      // NOLINTNEXTLINE(*-use-std-min-max): <algorithm> would slow every user of api.hpp
       if (cells_.back().size() > width_) width_ = cells_.back().size();
     }
   }
