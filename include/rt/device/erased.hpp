@@ -17,7 +17,7 @@ class ErasedHeap final : public Heap {
  public:
   explicit ErasedHeap(const MemoryOptions& options) : allocator_(options) {}
 
-  [[nodiscard]] std::byte* allocate(std::size_t bytes) const override {
+  [[nodiscard, gnu::noinline]] std::byte* allocate(std::size_t bytes) const override {
     return static_cast<std::byte*>(allocator_.allocate(bytes, {}));
   }
   void deallocate(std::byte* block, std::size_t bytes) const noexcept override {
@@ -45,7 +45,7 @@ class ErasedDevice final : public Target {
 
   [[nodiscard]] std::string description() const override { return device_.description(); }
 
-  [[nodiscard]] std::byte* allocate(std::size_t bytes) const override {
+  [[nodiscard, gnu::noinline]] std::byte* allocate(std::size_t bytes) const override {
     return static_cast<std::byte*>(device_.allocate(bytes));
   }
   void deallocate(std::byte* block, std::size_t bytes) const noexcept override {

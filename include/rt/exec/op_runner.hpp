@@ -99,9 +99,11 @@ class OpRunner {
   }
 
  private:
+  /// The overrides of what it calls are `noinline`, or GCC would guess them and flatten those too.
   template <std::size_t Extent>
-  bool run_flat(const Operation& operation, std::span<const Tensor* const, Extent> inputs,
-                const Target& device, Tensor& output, bool counts_op) {
+  [[gnu::flatten]] bool run_flat(const Operation& operation,
+                                 std::span<const Tensor* const, Extent> inputs,
+                                 const Target& device, Tensor& output, bool counts_op) {
     constexpr std::size_t most = 3;
     const std::size_t arity = inputs.size();
     std::array<Access, most + 1> accesses;  // NOLINT(*-member-init): only axis 0 is read

@@ -35,7 +35,7 @@ class TiledKernel final : public CompiledKernel {
 
   // NOLINTBEGIN(*-no-recursion): rounds of partial results shrink, and unrolled rows are a map
 
-  [[gnu::flatten]] void launch(const Launch& launch) override {
+  [[gnu::flatten, gnu::noinline]] void launch(const Launch& launch) override {
     if (is_plain_map_ && launch.sizes.rank() == 1 && launch.sizes[0] <= Tiling::block_elements &&
         launch_one_row(launch)) {
       return;
