@@ -35,6 +35,7 @@ add_library(rt_cuda STATIC
   status.cpp
   stream_lanes.cpp
   stretch.cpp
+  tile.cpp
   toolkit_library.cpp)
 add_library(rt::cuda ALIAS rt_cuda)
 set_target_properties(rt_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON)

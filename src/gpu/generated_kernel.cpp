@@ -1,7 +1,6 @@
 #include "generated_kernel.hpp"
 
 #include <array>
-#include <utility>
 
 #include <rt/compile/single_op.hpp>
 
@@ -20,9 +19,10 @@ const Module* GeneratedKernel::find(const Variant& variant) {
   return known == modules_.end() ? nullptr : known->second.get();
 }
 
-const Module& GeneratedKernel::keep(const Variant& variant, std::shared_ptr<const Module> module) {
+const Module& GeneratedKernel::keep(const Variant& variant,
+                                    const std::shared_ptr<const Module>& module) {
   const std::scoped_lock lock(mutex_);
-  return *modules_.try_emplace(variant, std::move(module)).first->second;
+  return *modules_.try_emplace(variant, module).first->second;
 }
 
 const Module& GeneratedKernel::module_for(const Variant& variant, Modules& modules) {

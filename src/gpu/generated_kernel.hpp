@@ -19,7 +19,7 @@ class GeneratedKernel {
 
   /// Null if it has none yet.
   const Module* find(const Variant& variant);
-  const Module& keep(const Variant& variant, std::shared_ptr<const Module> module);
+  const Module& keep(const Variant& variant, const std::shared_ptr<const Module>& module);
   const Module& module_for(const Variant& variant, Modules& modules);
 
   /// Only for a `reduce` kernel.

@@ -94,7 +94,8 @@ Matmul as_matmul(const Gemm& gemm) {
 
 Multiplier::Kernels::Kernels(DType operand_dtype)
     : copy(make_kernel({.op = Op::copy, .input = operand_dtype, .result = operand_dtype})),
-      sum_of_products(sum_of_products_kernel(operand_dtype)) {}
+      small(sum_of_products_kernel(operand_dtype, Kernel::Kind::rows)),
+      sum_of_products(sum_of_products_kernel(operand_dtype, Kernel::Kind::reduce)) {}
 
 Multiplier::Multiplier(Queue& queue, bool allows_tf32) : cublas_(queue, allows_tf32) {
   for (const DType dtype : {float16, bfloat16, float32, float64})
@@ -103,9 +104,8 @@ Multiplier::Multiplier(Queue& queue, bool allows_tf32) : cublas_(queue, allows_t
 
 void Multiplier::add(Script& script, const Product& product, const Matrices& matrices,
                      std::byte* const* buffers) {
-  auto& [copy, sum_of_products] = kernels_.at(product.operand_dtype());
-  if (is_small(product))
-    return script.add(sum_of_products, sum_of_products_loops(product, matrices));
+  auto& [copy, small, sum_of_products] = kernels_.at(product.operand_dtype());
+  if (is_small(product)) return script.add(small, sum_of_products_loops(product, matrices));
 
   Matrices next = matrices;
   const Gemm::Layout a = Side::left(product).make_addressable(script, copy, next.a);

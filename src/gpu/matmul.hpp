@@ -30,6 +30,7 @@ class Multiplier {
     explicit Kernels(DType operand_dtype);
 
     GeneratedKernel copy;
+    GeneratedKernel small;
     GeneratedKernel sum_of_products;
   };
 

@@ -5,6 +5,7 @@
 #include <rt/core/error.hpp>
 
 #include "schedule.hpp"
+#include "tile.hpp"
 
 namespace rt::gpu {
 namespace {
@@ -190,8 +191,9 @@ struct Team {
 
 std::string prelude() {
   // An enumerator, because a constexpr variable would take device memory in each module.
-  return detail::join("enum { most_threads = ", most_threads, " };\n", scalars, arguments, packs,
-                      teams);
+  return detail::join("enum { most_threads = ", most_threads,
+                      ", tile_thread_bits = ", usual_thread_bits, " };\n", scalars, arguments,
+                      packs, teams, tile_source());
 }
 
 }  // namespace rt::gpu

@@ -26,6 +26,8 @@ constexpr std::int64_t packs_across_tile = 8;
 constexpr std::int64_t most_blocks = std::numeric_limits<std::int32_t>::max();
 /// Work is cut up until it has this many threads, which fill any GPU.
 constexpr std::int64_t enough_threads = std::int64_t{1} << 18;
+/// One or two for each multiprocessor of a large GPU.
+constexpr std::int64_t enough_tiles = 200;
 /// Fewer for a scatter, where each of them reads every index of its item.
 constexpr std::int64_t enough_owners = std::int64_t{1} << 15;
 
@@ -55,6 +57,7 @@ class Scheduler {
     if (is_one_block_) schedule_.threads = most_threads;
     const Axes order = walking_order();
     lay_out_axes(order);
+    if (!is_one_block_ && form_.contraction && tile_product(*form_.contraction)) return;
     const bool follows_serial = threads_follow_serial_axis(order);
     classify_parameters(!is_one_block_ && (kind_ == Kind::map || follows_serial));
     make_packs();
@@ -199,6 +202,48 @@ class Scheduler {
     }
     ++variant_.parallel_rank;
     variant_.is_tiled = true;
+  }
+
+  /// Tiles shrink, and the depth gets more slices, until there are enough blocks.
+  bool tile_product(const Contraction& product) {
+    constexpr std::int64_t side = 4;
+    if (parallel_rank() < 2 || variant_.serial_rank != 1) return false;
+    const std::size_t depth = parallel_rank();
+    const auto [m, n, k] = std::array{schedule_.sizes.at(depth - 2), schedule_.sizes.at(depth - 1),
+                                      schedule_.sizes.at(depth)};
+    std::uint32_t uniform = 0;
+    std::uint32_t dense = 0;
+    for (std::size_t i = 0; i < form_.given; ++i) {
+      uniform |= walks_[i].strides.at(depth) == 0 ? 1U << i : 0;
+    }
+    const std::uint32_t factors = 1U << product.a | 1U << product.b;
+    if (std::min({m, n, k}) < side || (uniform ^ factors) != (1U << form_.given) - 1 ||
+        walks_[product.a].strides.at(depth - 1) != 0 ||
+        walks_[product.b].strides.at(depth - 2) != 0 || needs_64_bits()) {
+      return false;
+    }
+    for (const std::size_t i : {product.a, product.b}) {
+      dense |= walks_[i].strides.at(depth) == 1 ? 1U << i : 0;
+    }
+    const std::int64_t matrices = launch_.sizes.product() / (m * n * k);
+    int row_bits = std::min(ceil_log2(ceil_div(m, side)), usual_thread_bits);
+    int column_bits = std::min(ceil_log2(ceil_div(n, side)), usual_thread_bits);
+    const auto tiles = [&] {
+      return matrices * ceil_div(m, side << row_bits) * ceil_div(n, side << column_bits);
+    };
+    const auto slice_bits = [&] { return usual_thread_bits - row_bits - column_bits; };
+    while (slice_bits() < 0 || (tiles() < enough_tiles && row_bits + column_bits > 0 &&
+                                side << (slice_bits() + 1) <= k)) {
+      --(row_bits >= column_bits ? row_bits : column_bits);
+    }
+    if (tiles() > most_blocks) return false;
+    variant_.multiplies = true;
+    variant_.uniform = uniform;
+    variant_.dense = dense;
+    schedule_.lane_bits = slice_bits();
+    schedule_.spacing_bits = column_bits;
+    schedule_.blocks = static_cast<unsigned>(tiles());
+    return true;
   }
 
   /// Teams are as small as fills the grid, since a warp needs no barrier.

@@ -11,7 +11,8 @@
 
 namespace rt::gpu {
 
-constexpr unsigned usual_threads = 256;
+constexpr int usual_thread_bits = 8;
+constexpr unsigned usual_threads = 1U << usual_thread_bits;
 constexpr unsigned most_threads = 1024;
 /// A schedule may add an axis of chunks, and a serial axis.
 constexpr std::size_t max_axes = max_rank + 2;
@@ -26,6 +27,9 @@ struct Variant {
   int slots = 0;
   /// The last axis of a map is cut in two, with another axis between the parts.
   bool is_tiled = false;
+  /// The kernel's contraction is a matrix product, and each block takes a tile of its last two
+  /// parallel axes. Lanes are then slices of the depth, and their spacing is that of its columns.
+  bool multiplies = false;
   bool is_wide = false;       ///< Counts and offsets need 64 bits.
   std::uint32_t uniform = 0;  ///< Bit `i`: parameter `i` has one element for each item.
   std::uint32_t dense = 0;    ///< Bit `i`: the elements of its packs are neighbours in memory.

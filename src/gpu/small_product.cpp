@@ -1,5 +1,6 @@
 #include "small_product.hpp"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -60,15 +61,16 @@ Loops with_depth(const detail::Step& step) {
 
 }  // namespace
 
-bool is_small(const Matmul& product) {
-  constexpr std::int64_t most_terms = std::int64_t{1} << 22;
-  constexpr std::int64_t deepest = 1024;
+bool is_small(const Product& product) {
+  const bool has_tiles = product.operand_dtype() == float32 && std::min(product.m, product.n) >= 4;
+  const std::int64_t most_terms = std::int64_t{1} << (has_tiles ? 27 : 22);
+  const std::int64_t deepest = has_tiles ? 32768 : 1024;
   return product.batch.rank() + 3 <= max_rank && product.k <= deepest &&
          product.batch.product() * product.m * product.n <= most_terms / product.k;
 }
 
-Kernel sum_of_products_kernel(DType operand_dtype) {
-  ir::Builder builder(Kernel::Kind::reduce);
+Kernel sum_of_products_kernel(DType operand_dtype, Kernel::Kind kind) {
+  ir::Builder builder(kind);
   const ir::Value a = builder.read(operand_dtype, Role::input);
   const ir::Value b = builder.read(operand_dtype, Role::input);
   builder.write(sum_of_products(a, b));
@@ -101,7 +103,7 @@ std::optional<Nest> as_one_kernel(const detail::Step& step) {
   if (!is_small(product)) return std::nullopt;
   if (!step.has_kernel()) {
     const Matrices matrices{step.addresses[0], step.addresses[1], step.addresses[2]};
-    return Nest{sum_of_products_kernel(product.operand_dtype()),
+    return Nest{sum_of_products_kernel(product.operand_dtype(), Kernel::Kind::rows),
                 sum_of_products_loops(product, matrices)};
   }
   if (product.batch.product() > 1 || step.sizes.rank() == max_rank ||

@@ -4,14 +4,14 @@
 
 #include "loops.hpp"
 
-/// Matrix products as generated kernels. They keep no tile in registers, so they suit only a
-/// product whose time is mostly that of its launch.
+/// Matrix products as generated kernels. They suit one whose time goes to its launch and to waiting
+/// for memory, and not to arithmetic.
 namespace rt::gpu {
 
-bool is_small(const Matmul& product);
+bool is_small(const Product& product);
 
-/// The `reduce` kernel of any product.
-Kernel sum_of_products_kernel(DType operand_dtype);
+/// The kernel of any product: `rows` for a small one, and else `reduce`.
+Kernel sum_of_products_kernel(DType operand_dtype, Kernel::Kind kind);
 /// Its loops. The batch leaves room for three more axes.
 Loops sum_of_products_loops(const Matmul& product, const Matrices& matrices);
 

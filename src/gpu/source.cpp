@@ -35,8 +35,22 @@ class Writer : Text {
 
   std::string write(std::string_view head) && {
     open(head);
+
     line("using Index = ", variant_.is_wide ? uint64 : uint32, ';');
     line("using Offset = ", variant_.is_wide ? int64 : int32, ';');
+    if (variant_.multiplies) {
+      write_tile(form_.contraction.value_or(Contraction{}));
+    } else {
+      write_items();
+    }
+    close();
+    return std::move(*this).finish();
+  }
+
+ private:
+  [[nodiscard]] Kind kind() const { return form_.kernel.kind; }
+
+  void write_items() {
     line("enum { width = ", variant_.width, ", slots = ", variant_.slots, " };");
     line("const Team team{",
          form_.works_in_teams() ? "int(a.lane_bits), int(a.spacing_bits)" : "0, 0", "};");
@@ -52,12 +66,37 @@ class Writer : Text {
     // With a loop, the compiler would hoist each slot's offsets, and run out of registers.
     if (variant_.slots > 0) line("break;");
     close();
-    close();
-    return std::move(*this).finish();
   }
 
- private:
-  [[nodiscard]] Kind kind() const { return form_.kernel.kind; }
+  void write_tile(const Contraction& product) {
+    const int row = variant_.parallel_rank - 2;
+    const int column = row + 1;
+    const int depth = row + 2;
+    line("const Tile tile{int(a.lane_bits), int(a.spacing_bits)};");
+    line("const Index m = Index(a.sizes[", row, "]), n = Index(a.sizes[", column, "]);");
+    line("const Index down = (m - 1) / tile.rows() + 1, across = (n - 1) / tile.columns() + 1;");
+    line("const Index top = blockIdx.x / across % down * tile.rows();");
+    line("const Index left = blockIdx.x % across * tile.columns();");
+    unravel("(blockIdx.x / across / down)", 0, row);
+    const auto lines = [&](std::size_t parameter, int axis, std::string_view first_and_count) {
+      const Instruction load{Op::load, float32, static_cast<std::uint16_t>(parameter)};
+      const auto step = [&](int along) {
+        return join("int32(", walk(load), ".strides[", along, "]), ");
+      };
+      return join("Lines<", variant_.dense >> parameter & 1U, ">{", address(load, row), ", ",
+                  step(axis), step(depth), first_and_count, "}, ");
+    };
+    line("tile.multiply(", lines(product.a, row, "int32(top), int32(m)"),
+         lines(product.b, column, "int32(left), int32(n)"), "int32(a.sizes[", depth, "]));");
+    line("#pragma unroll 1");
+    open("for (int32 i = threadIdx.x; i < tile.results(); i += ", usual_threads, ')');
+    line("const Index c", row, " = top + i / tile.columns(), c", column,
+         " = left + i % tile.columns();");
+    line("if (c", row, " >= m || c", column, " >= n) continue;");
+    define(product.sum, "tile.total(i)");
+    finish_item(passes_.once);
+    close();
+  }
 
   /// Declares the coordinates `c<axis>` of a row-major index into the axes `[first, last)`.
   void unravel(std::string index, int first, int last) {
@@ -194,11 +233,15 @@ class Writer : Text {
   void write_once(const Pass& pass) {
     if (pass.effects.empty()) return;
     open("if (item < items && team.lane() == 0)");
+    finish_item(pass);
+    close();
+  }
+
+  void finish_item(const Pass& pass) {
     for (const std::uint32_t id : pass.uniform) compute(id, false);
     for (const std::uint32_t id : pass.effects) {
       line("*(", address(code_[id], variant_.parallel_rank), ") = ", stored(code_[id]), ';');
     }
-    close();
   }
 
   void define(std::uint32_t id, const std::string& expression) {

@@ -47,10 +47,11 @@ void Stretch::run_step(std::size_t index, std::byte* const* buffers) {
 
 bool Stretch::repeat(const detail::Repetition& turns) {
   if (!block_ || !block_->can_repeat(turns)) return false;
+  const OneBlock& block = *block_;
   for (std::int64_t first = 0; first < turns.runs; first += most_runs_in_launch) {
     detail::check_cancelled();
     const std::int64_t runs = std::min(most_runs_in_launch, turns.runs - first);
-    launch_block(*block_, block_->arguments(turns, first, runs));
+    launch_block(block, block.arguments(turns, first, runs));
   }
   return true;
 }

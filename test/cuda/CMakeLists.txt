@@ -50,6 +50,7 @@ target_link_libraries(rt_emulated_tests PRIVATE rt_emulated_cuda rt_gpu_cases rt
 add_test(NAME Emulated.DeviceKernelsAndPlans COMMAND rt_emulated_tests
   --gtest_filter=-Table/*:Nvrtc.*:Fork.*:Idle.*:*Without*:*.CountsPast32Bits:*.LongSumsDoNotStall)
 set_tests_properties(Emulated.DeviceKernelsAndPlans PROPERTIES
+  FAIL_REGULAR_EXPRESSION "no NVIDIA driver"  # It lacks a call, so the real runtime was linked.
   LABELS "cuda;emulated" ENVIRONMENT RT_REAL_NVRTC=${CUDA_nvrtc_LIBRARY})
 add_executable(rt_emulated_programs EXCLUDE_FROM_ALL in_place_of_cpu.cpp)
 target_link_libraries(rt_emulated_programs PRIVATE rt_emulated_cuda rt_moved_cases)

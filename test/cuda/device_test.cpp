@@ -83,7 +83,7 @@ TEST_F(OnGpu, MatmulKeepsEveryBitOfFloat32) {
 }
 
 TEST_F(OnGpu, MatmulTakesABatchLargerThanAGridAxis) {
-  const Tensor x = reshape(ctx.arange(70'001 * 64, float64), {70'001, 8, 8});
+  const Tensor x = reshape(ctx.arange(70'001L * 64, float64), {70'001, 8, 8});
   const Tensor column = slice(x, 2, 0, 1);
   EXPECT_TRUE(identical(matmul(x, column), sum(x * matrix_transpose(column), {2}, keepdims)));
 }

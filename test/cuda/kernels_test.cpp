@@ -72,7 +72,7 @@ TEST_F(KernelsOnGpu, RowsOfAnyLengthStayRightBetweenPasses) {
     const int rows = length < 1000 ? 37 : 3;
     EXPECT_TRUE(agrees_with_cpu(ctx, [&](On on) {
       const Tensor gain = small_integers(on, {length}, 2);
-      const Tensor spaced = slice(small_integers(on, {rows, 2 * length}), 1, 0, 2 * length, 2);
+      const Tensor spaced = slice(small_integers(on, {rows, 2L * length}), 1, 0, 2 * length, 2);
       return row_statistics(small_integers(on, {rows, length}), gain) +
              row_statistics(spaced, gain) +
              row_statistics(matrix_transpose(small_integers(on, {length, rows})), gain);
@@ -112,9 +112,13 @@ std::array<Tensor, 5> layouts_of(On on, std::int64_t batch, std::int64_t rows,
 }
 
 TEST_F(KernelsOnGpu, ProductsTakeAnyLayout) {
-  // The last two are for cuBLASLt.
-  for (const Shape& sizes :
-       {Shape{1, 1, 70, 9}, {3, 5, 700, 33}, {1, 3, 1100, 5}, {2, 6, 1025, 4}}) {
+  // With no tiles, with tiles, and from cuBLASLt.
+  for (const Shape& sizes : {Shape{1, 1, 70, 9},
+                             {3, 5, 700, 33},
+                             {2, 8, 1028, 12},
+                             {1, 68, 7, 132},
+                             {1, 3, 1100, 5},
+                             {2, 6, 1025, 3}}) {
     for (std::size_t turn = 0; turn < 10; ++turn) {
       EXPECT_TRUE(agrees_with_cpu(ctx,
                                   [&](On on) {
@@ -135,7 +139,7 @@ TEST_F(KernelsOnGpu, ProductsTakeTheirEpilogues) {
                   matmul(third, w) * slice(x, -1, 0, 1) - bias});
   };
   // Generated, in a batch, and from cuBLASLt.
-  for (const Shape& sizes : {Shape{1, 70, 20, 66}, {2, 40, 9, 64}, {1, 65, 1030, 67}}) {
+  for (const Shape& sizes : {Shape{1, 70, 20, 66}, {2, 40, 9, 64}, {1, 3, 1030, 1500}}) {
     for (const auto make_bias : {small_integers, misaligned}) {
       EXPECT_TRUE(agrees_with_cpu(ctx, [&](On on) {
         const Tensor x = small_integers(on, sizes.range(0, 3));

@@ -123,8 +123,8 @@ TEST(Nvrtc, CompilesATrainingStep) {
 }
 
 TEST(Nvrtc, CompilesTheKernelsThatTheDeviceAdds) {
-  Kernels kernels{two_axis_reduction(gpu::sum_of_products_kernel(float32)),
-                  two_axis_reduction(gpu::sum_of_products_kernel(float64))};
+  Kernels kernels{two_axis_reduction(gpu::sum_of_products_kernel(float32, Kernel::Kind::reduce)),
+                  two_axis_reduction(gpu::sum_of_products_kernel(float64, Kernel::Kind::reduce))};
   for (const Op op : {Op::sum, Op::prod, Op::max, Op::min}) {
     for (const DType dtype : {int32, int64, uint32, uint64, float32, float64}) {
       kernels.push_back(two_axis_reduction(gpu::second_pass_of(make_kernel({op, int8, dtype}))));

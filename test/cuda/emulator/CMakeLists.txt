@@ -11,6 +11,8 @@ target_compile_definitions(rt_emulated_cuda PRIVATE
   RT_KERNEL_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/kernels")
 # A sanitizer would lose track of the stacks of the fibers.
 target_compile_options(rt_emulated_cuda PRIVATE -fno-sanitize=all -fno-strict-aliasing)
+# The disk store tells compilers apart by this.
+target_link_options(rt_emulated_cuda PRIVATE LINKER:--build-id)
 # rt opens the libraries by name. An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH.
 target_link_options(rt_emulated_cuda INTERFACE
   LINKER:--no-as-needed,--disable-new-dtags,-rpath,${CMAKE_CURRENT_BINARY_DIR})

@@ -33,8 +33,8 @@ Work launch_of(const cudaKernelNodeParams& launch) {
     const Allocation* block = find(machine().allocations, word, 1);
     require(block == nullptr || block->gpu == current_gpu(), "no address of another GPU");
   }
-  return [library, words, grid = blocks, block = threads] {
-    run_grid(library.entry, static_cast<const void*>(words.data()), grid, block);
+  return [library, words, blocks, threads] {
+    run_grid(library.entry, static_cast<const void*>(words.data()), blocks, threads);
   };
 }
 

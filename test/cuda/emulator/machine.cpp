@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <iterator>
+#include <print>
 #include <utility>
 
 #include <sys/mman.h>
@@ -39,7 +40,7 @@ void shut_down() {
 
 void require(bool holds, const char* rule, std::source_location place) {
   if (holds) return;
-  std::fprintf(stderr, "CUDA's rule is broken in %s: %s\n", place.function_name(), rule);
+  std::println(stderr, "CUDA's rule is broken in {}: {}", place.function_name(), rule);
   std::abort();
 }
 
