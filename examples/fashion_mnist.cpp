@@ -117,10 +117,10 @@ void train(rt::AbstractContext& ctx, const Network& network, const Dataset& data
   });
 
   std::vector<std::int64_t> order(static_cast<std::size_t>(count));
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::mt19937 shuffler;
   for (int epoch = 1; epoch <= epochs; ++epoch) {
-    std::shuffle(order.begin(), order.end(), shuffler);
+    std::ranges::shuffle(order, shuffler);
     const rt::Tensor shuffled = ctx.tensor(order, {count});
     total_loss.assign(ctx.zeros({}));
     ProgressBar bar("epoch " + std::to_string(epoch) + "/" + std::to_string(epochs), count);

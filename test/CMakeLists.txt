@@ -111,7 +111,7 @@ rt_add_test(rt_tests
   values_test.cpp
   vectors_test.cpp)
 
-rt_add_test(rt_math_tests math_test.cpp LIBRARIES rt::saved_function)
+rt_add_test(rt_math_tests math_test.cpp rare_ops_test.cpp LIBRARIES rt::saved_function)
 
 rt_add_test(rt_saving_tests
   interop_test.cpp saved_file_test.cpp saved_function_test.cpp tensor_files_test.cpp

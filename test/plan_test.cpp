@@ -48,6 +48,17 @@ TEST_F(Planning, DropsDeadAndRepeatedWork) {
   EXPECT_LE(plan.kernels, 2U) << plan;
 }
 
+TEST_F(Planning, TheStatisticsOfABatchOnlyReadIt) {
+  const auto f = [](const Tensor& x) {
+    const Tensor centred = x - mean(x, 0, keepdims);
+    return centred * rsqrt(mean(square(centred), 0, keepdims));
+  };
+  const Tensor x = ctx.normal({1000, 50}) + 3;
+  const PlanSummary plan = plan_of(f, x);
+  EXPECT_LT(plan.scratch_bytes, 1000U * 50) << plan;
+  EXPECT_LT(max(abs(jit(f)(x) - f(x))).item<float>(), 1e-5);
+}
+
 TEST_F(Planning, AProductReadsATransposeInPlace) {
   const PlanSummary plan =
       plan_of([](const Tensor& x) { return matmul(matrix_transpose(x), x); }, ctx.ones({8, 9}));

@@ -72,7 +72,7 @@ TEST_F(KernelsOnGpu, RowsOfAnyLengthStayRightBetweenPasses) {
     const int rows = length < 1000 ? 37 : 3;
     EXPECT_TRUE(agrees_with_cpu(ctx, [&](On on) {
       const Tensor gain = small_integers(on, {length}, 2);
-      const Tensor spaced = slice(small_integers(on, {rows, 2L * length}), 1, 0, 2 * length, 2);
+      const Tensor spaced = slice(small_integers(on, {rows, 2L * length}), 1, 0, 2L * length, 2);
       return row_statistics(small_integers(on, {rows, length}), gain) +
              row_statistics(spaced, gain) +
              row_statistics(matrix_transpose(small_integers(on, {length, rows})), gain);

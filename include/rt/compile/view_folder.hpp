@@ -9,6 +9,7 @@
 
 #include <rt/compile/lower.hpp>
 #include <rt/compile/memory_order.hpp>
+#include <rt/compile/own_terms.hpp>
 #include <rt/compile/tasks.hpp>
 #include <rt/core/box.hpp>
 #include <rt/core/index_map.hpp>
@@ -92,6 +93,7 @@ class ViewFolder {
         is_output_[views_.size()] && !is_reduction(node.op()) ? Axes{} : order_for(task);
     if (!order.empty()) permute(task, order);
     if (node.op() == Op::concat) task = with_corners(task);
+    if (node.op() == Op::sum) own_terms_.give_to(task);
     View view = add(std::move(task));
     if (!order.empty()) view.layout = view.layout.permuted(places_in(order));
     return view;
@@ -257,6 +259,7 @@ class ViewFolder {
   const PlanOptions& options_;
   List<bool> is_output_;
   List<Task> tasks_;
+  OwnTerms own_terms_{tasks_};
   List<View> views_;
   IndexMap written_out_;
 };

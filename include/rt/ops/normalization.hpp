@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -19,16 +20,27 @@ namespace detail::network {
 enum class Origin : std::uint8_t { mean, zero };
 
 /// The sets of elements that are normalised together. Trailing axes count as one, because only
-/// reductions over the last axis fuse with their users.
+/// reductions over the last axis fuse with their users; but not if that would copy a parameter.
 struct Slices {
-  Slices(const Shape& whole, const Axes& sorted_axes) : shape(whole), axes(sorted_axes) {
+  Slices(const Shape& its_whole, const Axes& sorted_axes, Inputs parameters = {})
+      : whole(its_whole), shape(whole), axes(sorted_axes) {
     if (axes.empty() || axes[0] != whole.rank() - axes.rank()) return;
     const auto first = static_cast<int>(axes[0]);
+    const auto length = [&](const Shape& of) {
+      return of.range(std::max(of.rank() - axes.rank(), 0), of.rank()).product();
+    };
+    for (const Tensor* parameter : parameters) {
+      if (length(parameter->shape()) != 1 && length(parameter->shape()) != length(whole)) return;
+    }
     shape = whole.range(0, first);
-    shape.push_back(whole.range(first, whole.rank()).product());
+    shape.push_back(length(whole));
     axes = {first};
   }
 
+  [[nodiscard]] Tensor aligned(const Tensor& parameter) const {
+    if (shape == whole || parameter.size() == 1) return parameter;
+    return reshape(broadcast_to(parameter, whole), shape);
+  }
   [[nodiscard]] Tensor of(const Tensor& x) const { return reshape(widen(x), shape); }
   [[nodiscard]] Tensor average(const Tensor& x) const { return mean(x, axes, keepdims); }
 
@@ -47,6 +59,7 @@ struct Slices {
     return {distances * factor, factor};
   }
 
+  Shape whole;
   Shape shape;
   Axes axes;
 };
@@ -55,20 +68,22 @@ struct Slices {
 template <Origin From>
 void compute_norm(const Operation& op, Inputs in, std::span<Tensor> out) {
   const Tensor& x = *in[0];
-  const Tensor unit = Slices(x.shape(), op.ints).normalized(From, x, *in[1]).first;
-  out[0] = astype(reshape(unit, x.shape()) * *in[2] + *in[3], x.dtype());
+  const Slices slices(x.shape(), op.ints, in.subspan(2));
+  const Tensor unit = slices.normalized(From, x, *in[1]).first;
+  const Tensor scaled = unit * slices.aligned(*in[2]) + slices.aligned(*in[3]);
+  out[0] = reshape(astype(scaled, x.dtype()), x.shape());
 }
 
 /// [axes] (x, epsilon, scale, the result's gradient)
 template <Origin From>
 void compute_norm_gradient(const Operation& op, Inputs in, std::span<Tensor> out) {
   const Tensor& x = *in[0];
-  const Slices slices(x.shape(), op.ints);
+  const Slices slices(x.shape(), op.ints, in.subspan(2, 1));
   const auto [unit, factor] = slices.normalized(From, x, *in[1]);
-  const Tensor given = slices.of(widen(*in[3]) * *in[2]);
+  const Tensor given = slices.of(*in[3]) * slices.aligned(*in[2]);
   Tensor gradient = given - unit * slices.average(given * unit);
   if (From == Origin::mean) gradient -= slices.average(given);
-  out[0] = astype(reshape(gradient * factor, x.shape()), x.dtype());
+  out[0] = reshape(astype(gradient * factor, x.dtype()), x.shape());
 }
 
 template <Origin From>

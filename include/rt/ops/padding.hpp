@@ -34,24 +34,33 @@ inline Tensor margin_after(const Tensor& x, int axis, std::int64_t width, Border
   return slice(repeat_blocks("pad", period, axis, axis, periods), axis, 0, width);
 }
 
+/// Pads the axes from `axis` on, whose widths start at `op.ints[next]`. Each corner is a view of
+/// `x`, so nothing is written twice.
+// NOLINTNEXTLINE(*-no-recursion): once for each padded axis
+inline Tensor with_margins(const Tensor& x, const Operation& op, int axis, int next,
+                           const Tensor& value) {
+  while (axis < x.rank() && !contains(static_cast<AxisSet>(op.ints[1]), axis)) ++axis;
+  if (axis == x.rank()) return x;
+  const auto border = static_cast<Border>(op.ints[0]);
+  const Tensor middle = with_margins(x, op, axis + 1, next + 2, value);
+  const Tensor& source = border == Border::constant ? middle : x;
+  TensorList parts;
+  for (const int side : {0, 1}) {
+    if (side == 1) parts.push_back(middle);
+    const std::int64_t width = op.ints[next + side];
+    if (width == 0) continue;
+    const Tensor margin =
+        side == 0 ? flip(margin_after(flip(source, axis), axis, width, border, value), axis)
+                  : margin_after(source, axis, width, border, value);
+    parts.push_back(
+        border == Border::constant ? margin : with_margins(margin, op, axis + 1, next + 2, value));
+  }
+  return concat(parts, axis);
+}
+
 /// [border, set of axes, and the widths before and after each of those] (x, value)
 inline void add_margins(const Operation& op, Inputs inputs, std::span<Tensor> result) {
-  const auto border = static_cast<Border>(op.ints[0]);
-  const Tensor& value = *inputs[1];
-  Tensor x = *inputs[0];
-  for (int axis = 0, next = 2; axis < x.rank(); ++axis) {
-    if (!contains(static_cast<AxisSet>(op.ints[1]), axis)) continue;
-    const std::int64_t before = op.ints[next++];
-    const std::int64_t after = op.ints[next++];
-    TensorList parts;
-    if (before > 0) {
-      parts.push_back(flip(margin_after(flip(x, axis), axis, before, border, value), axis));
-    }
-    parts.push_back(x);
-    if (after > 0) parts.push_back(margin_after(x, axis, after, border, value));
-    x = concat(parts, axis);
-  }
-  result[0] = x;
+  result[0] = with_margins(*inputs[0], op, 0, 2, *inputs[1]);
 }
 
 inline Shape padded_shape(const Shape& input, const Dims& before, const Dims& after) {

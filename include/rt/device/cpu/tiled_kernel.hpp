@@ -204,7 +204,9 @@ class TiledKernel final : public CompiledKernel {
   }
 
   [[nodiscard]] bool is_parallel(const Shape& sizes) const {
-    return sizes.product() >= parallel_elements_;
+    // A row of a map costs a cache line, however short it is.
+    const std::int64_t idle = is_plain_map_ && sizes.back() < 8 ? 4 : 1;
+    return sizes.product() >= parallel_elements_ / idle;
   }
 
   [[nodiscard]] std::size_t scratch_bytes(const Job& job) const {

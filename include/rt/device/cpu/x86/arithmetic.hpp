@@ -15,23 +15,6 @@ namespace rt::cpu::x86 {
 constexpr std::uint64_t negates_product = 1;
 constexpr std::uint64_t negates_addend = 2;
 
-/// Whether there is machine code for an instruction, whose first argument has dtype `from`.
-constexpr bool is_supported(const Instruction& step, DType from) {
-  const auto is_long = [](DType dtype) { return dtype == int64 || dtype == uint64; };
-  switch (step.op) {
-    case Op::sin:
-    case Op::cos:
-    case Op::fmod:
-    case Op::pow:
-    case Op::gather:
-    case Op::scatter_add: return false;
-    case Op::divide: return is_floating(from);
-    case Op::cast:
-      return is_floating(from) ? !is_long(step.dtype) : !(is_long(from) && is_floating(step.dtype));
-    default: return true;
-  }
-}
-
 /// Writes the scalar ops of a legal kernel.
 class Arithmetic {
   using Xmm = Xbyak::Xmm;

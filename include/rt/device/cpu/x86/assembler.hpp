@@ -91,6 +91,7 @@ class Assembler : private PlainMemory, public Xbyak::CodeGenerator {
   /// Signed, for `a > b` or else for `a == b`.
   virtual void compare_integers(const Xmm& mask, const Xmm& a, const Xmm& b, int bytes,
                                 bool for_greater) = 0;
+  virtual void jump_if_zero(const Xmm& x, const Xbyak::Label& target) = 0;
   virtual void round(const Xmm& out, const Xmm& x, int bytes, std::uint8_t mode) = 0;
   /// Replaces one lane. May use r8.
   virtual void load_lane(const Xmm& out, const Address& source, int bytes, int lane,

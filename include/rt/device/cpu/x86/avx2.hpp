@@ -35,6 +35,10 @@ class Avx2Assembler final : public Assembler {
     if (for_greater) return bytes == 8 ? vpcmpgtq(mask, a, b) : vpcmpgtd(mask, a, b);
     bytes == 8 ? vpcmpeqq(mask, a, b) : vpcmpeqd(mask, a, b);
   }
+  void jump_if_zero(const Xmm& x, const Xbyak::Label& target) override {
+    vptest(x, x);
+    jz(target);
+  }
   void round(const Xmm& out, const Xmm& x, int bytes, std::uint8_t mode) override {
     bytes == 8 ? vroundpd(out, x, mode) : vroundps(out, x, mode);
   }

@@ -39,6 +39,11 @@ class Avx512Assembler final : public Assembler {
     bytes == 8 ? vpcmpq(k2, a, b, predicate) : vpcmpd(k2, a, b, predicate);
     widen_comparison(mask, bytes);
   }
+  void jump_if_zero(const Xmm& x, const Xbyak::Label& target) override {
+    vptestmd(k2, x, x);
+    kortestw(k2, k2);
+    jz(target);
+  }
   void round(const Xmm& out, const Xmm& x, int bytes, std::uint8_t mode) override {
     bytes == 8 ? vrndscalepd(out, x, mode) : vrndscaleps(out, x, mode);
   }

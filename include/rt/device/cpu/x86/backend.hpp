@@ -13,6 +13,7 @@
 #include <rt/device/cpu/x86/avx2.hpp>
 #include <rt/device/cpu/x86/contract.hpp>
 #include <rt/device/cpu/x86/loops.hpp>
+#include <rt/device/cpu/x86/rare_ops.hpp>
 #include <rt/device/cpu/x86/strip.hpp>
 
 namespace rt {
@@ -33,7 +34,7 @@ class GeneratedRoutine final : public Routine {
 }  // namespace cpu::x86
 
 /// The CPU back end that makes AVX2 code at run time, whatever flags the program was built with.
-/// It leaves to the Eigen back end the kernels with rare ops, and everything on a processor without
+/// It leaves to the Eigen back end the kernels with indices, and everything on a processor without
 /// AVX2 or a host that forbids executable memory.
 class X86Backend {
  public:
@@ -45,13 +46,14 @@ class X86Backend {
   }
 
   [[nodiscard]] std::unique_ptr<cpu::Routine> compile(const cpu::Program& program) const {
-    const auto is_supported = [&](const Instruction& step) {
-      return cpu::x86::is_supported(step, program.code[step.args[0]].dtype);
+    const auto is_indexed = [](const Instruction& step) {
+      return step.op == Op::gather || step.op == Op::scatter_add;
     };
-    if (make_assembler_ != nullptr && std::ranges::all_of(program.code, is_supported)) {
+    if (make_assembler_ != nullptr && std::ranges::none_of(program.code, is_indexed)) {
       cpu::Program contracted = program;
       cpu::x86::contract_products(contracted);
       cpu::x86::contract_conversions(contracted);
+      cpu::x86::expand_rare_ops(contracted);
       const detail::Box assembler = make_assembler_();
       cpu::x86::LoopWriter writer(*assembler, contracted);
       if (auto pages = writer.write()) {

@@ -9,6 +9,7 @@
 
 #include <rt/core/box.hpp>
 #include <rt/core/inline_vector.hpp>
+#include <rt/device/cpu/x86/call_out.hpp>
 #include <rt/device/cpu/x86/squares.hpp>
 
 namespace rt::cpu::x86 {
@@ -28,7 +29,8 @@ class LoopWriter {
         registers_(a_, program),
         arithmetic_(a_, registers_, code_),
         streams_(a_, registers_, arithmetic_, program),
-        squares_(a_, registers_, streams_, program) {}
+        squares_(a_, registers_, streams_, program),
+        call_out_(a_, registers_) {}
 
   [[gnu::cold]] detail::Box<CodePages> write() {
     Xbyak::Label row;
@@ -201,19 +203,21 @@ class LoopWriter {
       if (copies > 1) registers_.share_operands(id);
       for (std::size_t copy = 0; copy < copies; ++copy) {
         registers_.begin(id, copy);
-        write_step(id, {copy, copies, is_tail}, registers_.last_use(id) >= section.end);
+        write_step(id, {copy, copies, is_tail}, section);
       }
       registers_.unshare(id);
     }
   }
 
-  void write_step(std::uint32_t id, Lanes lanes, bool outlives_section) {
+  void write_step(std::uint32_t id, Lanes lanes, const Program::Section& section) {
     const Instruction& step = code_[id];
     if (step.op == Op::store || is_reduction(step.op)) {
       step.op == Op::store ? streams_.store(step, lanes) : accumulate(id, lanes);
       return registers_.end(nullptr);
     }
-    const Xmm result = compute(step, lanes);
+    const Xmm result = CallOut::computes(step) ? call_out_.write(step, lanes, section.is_loop)
+                                               : compute(step, lanes);
+    const bool outlives_section = registers_.last_use(id) >= section.end;
     if (outlives_section) keep(id, result);
     registers_.end(outlives_section ? nullptr : &result);
   }
@@ -297,6 +301,7 @@ class LoopWriter {
   Arithmetic arithmetic_;
   Streams streams_;
   Squares squares_;
+  CallOut call_out_;
   detail::List<Accumulator> accumulators_;
 };
 

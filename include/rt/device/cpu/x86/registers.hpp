@@ -59,7 +59,10 @@ class Registers {
   }
 
   /// Scratch memory for one vector, for good.
-  Xbyak::RegExp reserve_slot() { return slot_address(slots_++); }
+  Xbyak::RegExp reserve_slot() { return reserve_slots(1); }
+  Xbyak::RegExp reserve_slots(std::size_t count) {
+    return slot_address(std::exchange(slots_, slots_ + count));
+  }
   void set_home(std::uint32_t id, const Xbyak::Address& home) { values_[id].home.emplace(home); }
 
   void begin(std::uint32_t id, std::size_t copy) {
@@ -123,6 +126,10 @@ class Registers {
     }
   }
 
+  [[nodiscard]] bool holds_value(int index) const {
+    const Register& each = registers_[static_cast<std::size_t>(index)];
+    return each.is_full || each.is_pinned;
+  }
   [[nodiscard]] bool is_in_register(std::uint32_t id) const {
     return copy_of(id).reg >= 0 || values_[id].shared >= 0;
   }
