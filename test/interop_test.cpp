@@ -26,7 +26,7 @@ constexpr Code invalid = Code::invalid_argument;
 
 Floats counting(std::size_t count) {
   Floats values(count);
-  std::iota(values.begin(), values.end(), 0);
+  std::ranges::iota(values, 0);
   return values;
 }
 

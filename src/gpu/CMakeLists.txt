@@ -12,6 +12,7 @@ add_library(rt_cuda STATIC
   clock.cpp
   core.cpp
   cublaslt.cpp
+  cudnn.cpp
   current_gpu.cpp
   discovery.cpp
   events.cpp
@@ -36,11 +37,12 @@ add_library(rt_cuda STATIC
   stream_lanes.cpp
   stretch.cpp
   tile.cpp
-  toolkit_library.cpp)
+  toolkit_library.cpp
+  windows.cpp)
 add_library(rt::cuda ALIAS rt_cuda)
 set_target_properties(rt_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
-# The runtime is static, and NVRTC and cuBLASLt are loaded on first use, so that a program starts
+# The runtime is static, and NVRTC, cuBLASLt and cuDNN are loaded on first use, so a program starts
 # where no part of CUDA is installed.
 target_link_libraries(rt_cuda
   PUBLIC rt::rt

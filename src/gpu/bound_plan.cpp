@@ -33,9 +33,9 @@ class StretchedPlan final : public detail::BoundPlan {
       const std::span steps = std::span(plan.steps).subspan(first, end_of_stretch(first) - first);
       const std::size_t own_scratch = steps.size() == plan.steps.size() ? plan.scratch_bytes : 0;
       // Its sizes would be in the source, and an eager op does not compile again for a new size.
-      std::optional<OneBlock> block =
-          plan.is_eager ? std::nullopt : OneBlock::make(steps, own_scratch);
-      stretches_.try_emplace(first, steps, std::move(block), modules, multiplier);
+      stretches_.try_emplace(first, steps,
+                             plan.is_eager ? std::nullopt : OneBlock::make(steps, own_scratch),
+                             modules, multiplier);
       first += steps.size();
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <utility>
 
 #include <rt/compile/single_op.hpp>
@@ -34,6 +35,27 @@ std::optional<std::int64_t> leading_stride(std::int64_t lines, std::int64_t line
   return line_stride;
 }
 
+/// Adds a copy of the elements at `source` to dense ones at `target`.
+void add_copy(Script& script, GeneratedKernel& copy, const detail::Layout& layout, Address source,
+              Address target) {
+  Loops loops{layout.shape, 0, {}, {}};
+  loops.accesses.push_back(access_of(layout.strides));
+  loops.accesses.push_back(access_of(detail::dense_strides(layout.shape)));
+  loops.addresses.push_back(source);
+  loops.addresses.push_back(target);
+  loops.coalesce();
+  script.add(copy, loops);
+}
+
+/// The same into the workspace.
+Address copied(Script& script, GeneratedKernel& copy, const detail::Layout& layout,
+               Address source) {
+  const Address target =
+      script.reserve(Spec{copy.form().kernel.parameters[0].dtype, layout.shape}.bytes());
+  add_copy(script, copy, layout, source, target);
+  return target;
+}
+
 /// One side of a product.
 struct Side {
   static Side left(const Product& product) { return {product, product.a, product.m, product.k}; }
@@ -55,19 +77,13 @@ struct Side {
     if (const std::optional<Gemm::Layout> as_it_is = layout()) return *as_it_is;
     // One matrix may serve the whole batch.
     const bool is_shared = even_stride(product.batch, operand.batch_strides) == 0;
-    Loops loops{is_shared ? Shape{} : product.batch, 0, {}, {}};
-    Strides strides = is_shared ? Strides{} : operand.batch_strides;
-    loops.sizes.push_back(rows);
-    loops.sizes.push_back(columns);
-    strides.push_back(operand.row_stride);
-    strides.push_back(operand.column_stride);
-    loops.accesses.push_back(access_of(strides));
-    loops.accesses.push_back(access_of(detail::dense_strides(loops.sizes)));
-    loops.addresses.push_back(address);
-    address = script.reserve(Spec{product.operand_dtype(), loops.sizes}.bytes());
-    loops.addresses.push_back(address);
-    loops.coalesce();
-    script.add(copy, loops);
+    detail::Layout all{is_shared ? Shape{} : product.batch,
+                       is_shared ? Strides{} : operand.batch_strides};
+    all.shape.push_back(rows);
+    all.shape.push_back(columns);
+    all.strides.push_back(operand.row_stride);
+    all.strides.push_back(operand.column_stride);
+    address = copied(script, copy, all, address);
     return {false, columns, is_shared ? 0 : rows * columns};
   }
 
@@ -97,13 +113,71 @@ Multiplier::Kernels::Kernels(DType operand_dtype)
       small(sum_of_products_kernel(operand_dtype, Kernel::Kind::rows)),
       sum_of_products(sum_of_products_kernel(operand_dtype, Kernel::Kind::reduce)) {}
 
-Multiplier::Multiplier(Queue& queue, bool allows_tf32) : cublas_(queue, allows_tf32) {
+Multiplier::Multiplier(Queue& queue, bool allows_tf32)
+    : cublas_(queue, allows_tf32), cudnn_(queue, allows_tf32) {
   for (const DType dtype : {float16, bfloat16, float32, float64})
     kernels_.try_emplace(dtype, dtype);
 }
 
 void Multiplier::add(Script& script, const Product& product, const Matrices& matrices,
                      std::byte* const* buffers) {
+  if (!product.has_windows()) return add_plain(script, product, matrices, buffers);
+  if (!add_convolution(script, product, matrices, buffers))
+    add_in_pieces(script, product, matrices, buffers);
+}
+
+bool Multiplier::add_convolution(Script& script, const Product& product, const Matrices& matrices,
+                                 std::byte* const* buffers) {
+  const auto is_aligned = [&](Address address) {
+    return Script::alignment_of(address, buffers) == CublasLt::most_alignment;
+  };
+  const std::optional<Windowed> windowed = Windowed::of(product);
+  if (!windowed || !is_aligned(matrices.c)) return false;
+  const std::optional<LibraryCommand> command = cudnn_.command_for(windowed->convolution);
+  if (!command) return false;
+  const auto dense = [&](const detail::Layout& layout, Address address) {
+    return layout.is_dense() && is_aligned(address)
+               ? address
+               : copied(script, kernels_.at(product.dtype).copy, layout, address);
+  };
+  const Address image = dense(windowed->image, matrices.a);
+  const Address filters =
+      dense({{product.n, product.k}, {product.b.column_stride, product.b.row_stride}}, matrices.b);
+  script.add(*command, {image, filters, matrices.c});
+  return true;
+}
+
+void Multiplier::add_in_pieces(Script& script, const Product& product, const Matrices& matrices,
+                               std::byte* const* buffers) {
+  constexpr std::int64_t piece_bytes = 128 << 20;
+  constexpr std::int64_t most_pieces = 64;
+  const detail::Layout& windows = product.windows;
+  const std::int64_t element = size_of(product.dtype);
+  int axis = 0;
+  while (windows.shape[axis] == 1) ++axis;
+  const std::int64_t size = windows.shape[axis];
+  // A piece has whole rows.
+  const std::int64_t pieces =
+      product.m % size != 0
+          ? 1
+          : std::min(1 + windows.shape.product() * element / piece_bytes, most_pieces);
+  const std::int64_t share = (size - 1) / pieces + 1;
+  const Address rows = script.reserve(Spec{product.dtype, windows.shape.with(axis, share)}.bytes());
+  Product piece = product;
+  piece.windows = {};
+  Matrices next = matrices;
+  for (std::int64_t first = 0; first < size; first += share) {
+    const Shape shape = windows.shape.with(axis, std::min(share, size - first));
+    piece.m = shape.product() / product.k;
+    add_copy(script, kernels_.at(product.dtype).copy, {shape, windows.strides}, next.a, rows);
+    add_plain(script, piece, {rows, next.b, next.c}, buffers);
+    next.a.offset += share * windows.strides[axis] * element;
+    next.c.offset += piece.m * product.n * element;
+  }
+}
+
+void Multiplier::add_plain(Script& script, const Product& product, const Matrices& matrices,
+                           std::byte* const* buffers) {
   auto& [copy, small, sum_of_products] = kernels_.at(product.operand_dtype());
   if (is_small(product)) return script.add(small, sum_of_products_loops(product, matrices));
 
@@ -126,7 +200,7 @@ bool Multiplier::add_with_bias(Script& script, const Product& product, const Mat
                                Address bias, std::byte* const* buffers) {
   const std::optional<Gemm::Layout> a = Side::left(product).layout();
   const std::optional<Gemm::Layout> b = Side::right(product).layout();
-  return a && b && product.batch.product() == 1 &&
+  return a && b && product.batch.product() == 1 && !product.has_windows() &&
          Script::alignment_of(bias, buffers) == CublasLt::most_alignment &&
          add_to_library(script, one_gemm(product, *a, *b), matrices, bias, buffers);
 }
@@ -137,9 +211,10 @@ bool Multiplier::add_to_library(Script& script, const Gemm& gemm, const Matrices
                                   Script::alignment_of(matrices.b, buffers),
                                   Script::alignment_of(matrices.c, buffers), bias.has_value()};
   const std::optional<CublasLt::Algorithm> algorithm = cublas_.algorithm_for(problem);
-  if (algorithm)
-    script.add({&cublas_, problem, *algorithm}, matrices, bias.value_or(Script::nothing));
-  return algorithm.has_value();
+  if (!algorithm) return false;
+  const auto call = std::bind_front(&CublasLt::multiply, &cublas_, problem, *algorithm);
+  script.add({call, algorithm->workspaceSize}, matrices, bias.value_or(Script::nothing));
+  return true;
 }
 
 }  // namespace rt::gpu

@@ -25,7 +25,7 @@ struct Destroy {
 using OwnGraph = std::unique_ptr<CUgraph_st, Destroy>;
 
 /// The stream is not the compute stream, where other threads' work would be captured too.
-OwnGraph capture(const ProductCommand& product, std::span<const Word> words, cudaStream_t stream) {
+OwnGraph capture(const LibraryCommand& product, std::span<const Word> words, cudaStream_t stream) {
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
   cudaGraph_t graph = nullptr;
   try {
@@ -45,7 +45,7 @@ cudaError_t with_node(const Command& command, std::span<const Word> words, cudaS
                       const OnKernel& on_kernel, const OnChild& on_child) {
   const auto* launch = std::get_if<KernelCommand>(&command.action);
   if (launch == nullptr) {
-    const auto& product = std::get<ProductCommand>(command.action);
+    const auto& product = std::get<LibraryCommand>(command.action);
     return on_child(capture(product, command.words_in(words), for_capture).get());
   }
   Arguments arguments = launch->arguments(command.words_in(words));

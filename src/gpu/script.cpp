@@ -20,9 +20,9 @@ Arguments KernelCommand::arguments(std::span<const Word> words) const {
   return arguments_of(kernel->form(), schedule, words.first(words.size() - 1), words.back());
 }
 
-void ProductCommand::issue(std::span<const Word> words, cudaStream_t stream) const {
+void LibraryCommand::issue(std::span<const Word> words, cudaStream_t stream) const {
   const auto at = [&](std::size_t i) { return std::bit_cast<void*>(words[i]); };
-  library->multiply(problem, algorithm, {at(0), at(1), at(2), at(3), at(4)}, stream);
+  call({at(0), at(1), at(2), at(3), at(4)}, stream);
 }
 
 Address Script::reserve(std::size_t bytes) {
@@ -64,9 +64,9 @@ void Script::add(GeneratedKernel& kernel, const Schedule& schedule, Addresses ad
   if (schedule.chunks > 1) add(kernel.second_pass(), combining);
 }
 
-void Script::add(const ProductCommand& product, const Matrices& matrices, Address bias) {
+void Script::add(const LibraryCommand& product, const Matrices& matrices, Address bias) {
   const std::array addresses{matrices.a, matrices.b, matrices.c, bias,
-                             reserve(product.algorithm.workspaceSize)};
+                             reserve(product.workspace_bytes)};
   append({product, {addresses.data(), addresses.data() + addresses.size()}});
 }
 
@@ -123,7 +123,7 @@ void Script::launch_each(std::span<const Word> words) const {
       Arguments arguments = launch->arguments(command.words_in(words));
       launch->module->launch(launch->schedule.blocks, launch->schedule.threads, arguments);
     } else {
-      std::get<ProductCommand>(command.action)
+      std::get<LibraryCommand>(command.action)
           .issue(command.words_in(words), modules_.queue().stream());
     }
   }

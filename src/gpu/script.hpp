@@ -23,13 +23,15 @@ struct KernelCommand {
   const Module* module = nullptr;
 };
 
-struct ProductCommand {
-  /// The words are the `CublasLt::Operands`. The GPU must be current.
+/// A call into cuBLASLt or cuDNN.
+struct LibraryCommand {
+  using Operands = CublasLt::Operands;
+
+  /// The words are the `Operands`. The GPU must be current.
   void issue(std::span<const Word> words, cudaStream_t stream) const;
 
-  const CublasLt* library = nullptr;
-  CublasLt::Problem problem;
-  CublasLt::Algorithm algorithm{};
+  std::function<void(const Operands&, cudaStream_t)> call;  ///< It may be captured.
+  std::size_t workspace_bytes = 0;
 };
 
 /// One launch, which needs only its words.
@@ -39,7 +41,7 @@ struct Command {
     return all.subspan(first_word, addresses.size());
   }
 
-  std::variant<KernelCommand, ProductCommand> action;
+  std::variant<KernelCommand, LibraryCommand> action;
   Addresses addresses;
   std::size_t first_word = 0;
 };
@@ -64,7 +66,7 @@ class Script {
 
   void add(GeneratedKernel& kernel, const Loops& loops);
   void add(GeneratedKernel& kernel, const Schedule& schedule, Addresses addresses);
-  void add(const ProductCommand& product, const Matrices& matrices, Address bias);
+  void add(const LibraryCommand& product, const Matrices& matrices, Address bias = nothing);
   /// Comes between the last `add` and the first run.
   void compile();
 

@@ -65,7 +65,7 @@ bool is_small(const Product& product) {
   const bool has_tiles = product.operand_dtype() == float32 && std::min(product.m, product.n) >= 4;
   const std::int64_t most_terms = std::int64_t{1} << (has_tiles ? 27 : 22);
   const std::int64_t deepest = has_tiles ? 32768 : 1024;
-  return product.batch.rank() + 3 <= max_rank && product.k <= deepest &&
+  return !product.has_windows() && product.batch.rank() + 3 <= max_rank && product.k <= deepest &&
          product.batch.product() * product.m * product.n <= most_terms / product.k;
 }
 

@@ -1,6 +1,5 @@
 #include "toolkit_library.hpp"
 
-#include <cuda_runtime_api.h>
 #include <dlfcn.h>
 
 #include <rt/core/error.hpp>
@@ -12,8 +11,8 @@ void* load(const std::string& path) { return dlopen(path.c_str(), RTLD_NOW | RTL
 
 }  // namespace
 
-ToolkitLibrary::ToolkitLibrary(std::string_view name, const std::string& companion) {
-  const std::string file = detail::join("lib", name, ".so.", CUDART_VERSION / 1000);
+ToolkitLibrary::ToolkitLibrary(std::string_view name, const std::string& companion, int version) {
+  const std::string file = detail::join("lib", name, ".so.", version);
   handle_ = load(file);
   if (handle_ != nullptr) return;
   const std::string reason = dlerror();  // NOLINT(concurrency-mt-unsafe): it is per thread

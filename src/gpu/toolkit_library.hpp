@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include <cuda_runtime_api.h>
+
 namespace rt::gpu {
 
 /// A shared library of the CUDA Toolkit, loaded at run time. It is never unloaded, because such
@@ -19,10 +21,11 @@ class ToolkitLibrary {
     }
   };
 
-  /// Loads lib`name`.so of this build's major CUDA version, from the loader's search path or else
+  /// Loads lib`name`.so of a major version, from the loader's search path or else
   /// from the toolkit of this build. In the second case, the file `companion`, which the library
   /// opens by name, is loaded from there too. Throws `Code::unavailable`.
-  explicit ToolkitLibrary(std::string_view name, const std::string& companion = {});
+  explicit ToolkitLibrary(std::string_view name, const std::string& companion = {},
+                          int version = CUDART_VERSION / 1000);
 
   /// The library of the NVIDIA driver, which the CUDA runtime has loaded by now.
   static ToolkitLibrary driver();

@@ -2,6 +2,8 @@
 #include <functional>
 #include <vector>
 
+#include <rt/ops/convolution.hpp>
+
 #include "cuda/beside_cpu.hpp"
 #include "cuda/emulator/counts.hpp"
 #include "cuda/functions.hpp"
@@ -15,7 +17,9 @@ using emulator::counts;
 
 class CallsOnGpu : public OnGpu {
  protected:
-  ~CallsOnGpu() override { counts().refuses_graphs = counts().refuses_products = false; }
+  ~CallsOnGpu() override {
+    counts().refuses_graphs = counts().refuses_products = counts().refuses_convolutions = false;
+  }
 
   static int added_to(const std::atomic<int>& count, const std::function<void()>& work) {
     const int before = count;
@@ -79,6 +83,27 @@ TEST_F(CallsOnGpu, Tf32IsUsedOnRequest) {
   EXPECT_TRUE(holds(product(ctx), {2049}));
   EXPECT_TRUE(
       holds(product(*make_cuda({.devices = {{.name = "GPU", .allows_tf32 = true}}})), {2048}));
+}
+
+Tensor convolved(AbstractContext& on, std::int64_t side) {
+  return conv(small_integers(on, {2, 64, side, side}), small_integers(on, {64, 64, 3, 3}, 2));
+}
+
+#if __has_include(<cudnn.h>)
+TEST_F(CallsOnGpu, OnlyALargeConvolutionGoesToCudnn) {
+  EXPECT_EQ(added_to(counts().convolutions, [&] { convolved(ctx, 5); }), 0);
+  EXPECT_EQ(added_to(counts().convolutions, [&] { convolved(ctx, 45); }), 1);
+  const ContextPtr rounding = make_cuda({.devices = {{.name = "GPU", .allows_tf32 = true}}});
+  EXPECT_EQ(added_to(counts().tf32_convolutions, [&] { convolved(*rounding, 45); }), 1);
+}
+#endif
+
+TEST_F(CallsOnGpu, AConvolutionThatCudnnRefusesIsAProduct) {
+  counts().refuses_convolutions = true;
+  const auto check = [&] {
+    EXPECT_TRUE(agrees_with_cpu(ctx, [](AbstractContext& on) { return convolved(on, 45); }));
+  };
+  EXPECT_EQ(added_to(counts().library_products, check), 1);
 }
 
 TEST_F(CallsOnGpu, WhatCudaRefusesIsDoneAnotherWay) {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include <rt/exec/promise.hpp>
+#include <rt/ops/convolution.hpp>
 
 #include "cuda/beside_cpu.hpp"
 #include "cuda/functions.hpp"
@@ -28,6 +29,29 @@ TEST_F(PlansOnGpu, AGraphTakesOtherTensorsAndLeavesEarlierResultsAlone) {
       if (call % 7 == 0) held.push_back(weight);
       results.push_back(compiled(make(on, {3, deep}, 1 + call), weight));
     }
+    return stack(results);
+  }));
+}
+
+TEST_F(PlansOnGpu, LargeConvolutionsTakeAnyStrideDilationAndLayout) {
+  EXPECT_TRUE(agrees_with_cpu(ctx, [](On on) {
+    return conv(small_integers(on, {2, 64, 90, 60}), small_integers(on, {64, 64, 3, 3}, 2),
+                {.stride = {2, 1}, .padding = {1, 0}, .dilation = {1, 3}});
+  }));
+  EXPECT_TRUE(agrees_with_cpu(ctx, [](On on) {
+    return conv(astype(small_integers(on, {1, 48, 9000}), float64),
+                astype(small_integers(on, {65, 48, 5}, 2), float64));
+  }));
+  EXPECT_TRUE(agrees_with_cpu(ctx, [](On on) {
+    const Tensor weight = small_integers(on, {64, 64, 3, 3}, 2);
+    const Tensor bias = small_integers(on, {64}, 3);
+    const auto layer = jit([&](const Tensor& channels_last) {
+      return relu(conv(permute_dims(channels_last, {0, 3, 1, 2}), weight, bias));
+    });
+    std::vector<Tensor> results;
+    for (unsigned call = 0; call < 5; ++call)
+      results.push_back(
+          layer((call == 4 ? misaligned : small_integers)(on, {1, 64, 64, 64}, 1 + call)));
     return stack(results);
   }));
 }

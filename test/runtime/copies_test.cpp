@@ -187,7 +187,7 @@ TEST_F(Copies, ADelayedReceiverGetsWhatWasSent) {
 
 TEST_F(Copies, LargeOnesAreWholeWithAnyAmountOfPinnedMemory) {
   std::vector<std::int32_t> values(5'000'001);
-  std::iota(values.begin(), values.end(), 0);
+  std::ranges::iota(values, 0);
   for (const std::size_t limit : {no_limit, std::size_t{9} << 20, std::size_t{0}}) {
     start({.pinned_memory = {.limit = limit}});
     const Tensor x = ctx().tensor(values, {values.size()});

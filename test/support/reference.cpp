@@ -304,7 +304,7 @@ Expected permute_dims(const Sample& sample) {
 
 Expected matrix_transpose(const Sample& sample) {
   Axes axes = sample.inputs[0].shape;
-  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::iota(axes, 0);
   std::swap(axes[axes.rank() - 2], axes[axes.rank() - 1]);
   return {permuted(sample.inputs[0], axes)};
 }

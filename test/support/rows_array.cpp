@@ -136,7 +136,7 @@ Expected sorted(Given sample) {
   const std::int64_t count = sample.ints.rank() > 1 ? sample.ints[1] : length_of(sample);
   return {each_line(sample, GivesPlaces ? int64 : sample.dtype, count, [&](const Line& line) {
     std::vector<std::size_t> places(line.size());
-    std::iota(places.begin(), places.end(), 0);
+    std::ranges::iota(places, 0);
     std::ranges::sort(places, [&](std::size_t a, std::size_t b) {
       if (is_before(line[a], line[b])) return Direction == Order::ascending;
       return is_before(line[b], line[a]) ? Direction == Order::descending : a < b;

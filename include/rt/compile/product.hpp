@@ -32,6 +32,11 @@ struct Product : Matmul {
   /// The 16-bit float that both operands of a float32 product are read as, for a device that binds
   /// plans.
   std::optional<DType> narrow{};
+  /// For such a device too: overlapping windows, from the address of `a`, whose dense copy `a`
+  /// stands for.
+  Layout windows{};
+
+  [[nodiscard]] bool has_windows() const { return !windows.shape.empty(); }
 
   [[nodiscard]] DType operand_dtype() const { return narrow.value_or(dtype); }
 

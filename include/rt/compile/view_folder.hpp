@@ -148,7 +148,22 @@ class ViewFolder {
         a = source;
       }
     }
+    if (options_.is_bound_whole && is_large_over_windows(product, a)) {
+      a = root.inputs[0];
+      product.windows = a.layout;
+    }
     task.product = shared(new const Product(product));
+  }
+
+  /// Whether `a` is all of a copy that repeats elements, and costs more than a launch does.
+  [[nodiscard]] bool is_large_over_windows(const Product& product, const View& a) const {
+    constexpr std::int64_t most_small_terms = 1 << 27;
+    const Task& copy = tasks_[a.task];
+    const std::int64_t elements = product.m * product.k;
+    return copy.op() == Op::copy && !product.narrow && product.batch.product() == 1 &&
+           a.layout.is_dense() && elements == copy.spec.shape.product() &&
+           elements > most_small_terms / product.n && is_in_memory(copy.inputs[0]) &&
+           tasks_[copy.inputs[0].task].spec.shape.product() < elements;
   }
 
   /// Makes a product read the 16-bit floats that both of its sides were widened from, if it can.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include <rt/ops/sweep.hpp>
 
@@ -10,11 +11,15 @@ namespace rt::detail {
 /// Merging a window's axes may copy. It happens early only to leave two axes for `vmap`.
 constexpr int highest_window_rank = max_rank - 2;
 
-/// Whether a product reads the rows of `to_rows` where they lie in the image.
-inline bool reads_rows_in_place(const Tensor& image, const Sweep& sweep) {
+inline bool is_on(std::string_view device_type, const Tensor& x) {
+  return !x.is_literal() && x.device().type() == device_type;
+}
+
+/// Whether a product reads the rows of `to_rows`, or their transpose, where they lie in the image.
+inline bool reads_rows_in_place(const Tensor& image, const Sweep& sweep, bool is_transposed) {
   const int rank = image.rank() + sweep.axes() + (sweep.groups > 1 ? 1 : 0);
-  return rank <= highest_window_rank && is_floating(image.dtype()) && !image.is_literal() &&
-         image.device().type() == "CPU";
+  return rank <= highest_window_rank && is_floating(image.dtype()) &&
+         (is_on("CPU", image) || (is_on("GPU", image) && sweep.groups == 1 && !is_transposed));
 }
 
 /// [groups, batch × windows, window × channels of a group], of an image that has its padding.

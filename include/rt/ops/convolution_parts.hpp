@@ -20,9 +20,10 @@ inline bool filters_suit(const Shape& x, const Shape& weight, std::int64_t group
          (is_transposed ? weight[0] == x[1] : weight[1] == x[1] / groups);
 }
 
-/// How many pieces keep the columns of an image small, without swelling the graph.
-inline std::int64_t pieces_for(const Spec& image, const Sweep& sweep) {
-  constexpr std::int64_t piece_bytes = 8 << 20;
+/// How many pieces keep the columns of an image small, without swelling the graph. They are made
+/// where `operand` is.
+inline std::int64_t pieces_for(const Spec& image, const Sweep& sweep, const Tensor& operand) {
+  const std::int64_t piece_bytes = is_on("GPU", operand) ? 128 << 20 : 8 << 20;
   constexpr std::int64_t most_pieces = 64;
   const Shape columns{sweep.counts(image.shape).product(), sweep.window().product()};
   check_shape("conv", columns);
@@ -54,10 +55,11 @@ inline Tensor added_up(const TensorList& terms, int /*axis*/ = 0) {
 /// tensor that has the shape of a result. Rows that have to be copied come in pieces:
 /// ranges of the batch and, if those are too large, bands of each image.
 template <class Work>
-Tensor over_rows(const Tensor& x, const Sweep& sweep, const Work& work,
+Tensor over_rows(const Tensor& x, const Sweep& sweep, bool is_transposed, const Work& work,
                  Tensor (*join)(const TensorList&, int axis)) {
   const Shape counts = sweep.counts(x.shape());
-  const std::int64_t pieces = reads_rows_in_place(x, sweep) ? 1 : pieces_for(x.spec(), sweep);
+  const std::int64_t pieces =
+      reads_rows_in_place(x, sweep, is_transposed) ? 1 : pieces_for(x.spec(), sweep, x);
   const std::int64_t bands = pieces / x.size(0);
   int axis = first_spatial_axis;
   while (counts[axis] < bands && axis + 1 < x.rank()) ++axis;
@@ -118,7 +120,7 @@ inline Tensor convolve(const Tensor& x, const Tensor& weight, const Sweep& sweep
     const Shape piece = move_axis(part(literal_zeros(x, shape)), 1, shape.rank() - 1).shape();
     return move_axis(reshape(move_axis(matmul(rows, filters), 0, 1), piece), shape.rank() - 1, 1);
   };
-  return over_rows(x, sweep, product, side_by_side);
+  return over_rows(x, sweep, false, product, side_by_side);
 }
 
 /// The transpose as a convolution with each filter turned around, and zeros where strides skip.
@@ -186,7 +188,7 @@ inline Tensor convolve_transposed(const Tensor& y, const Tensor& weight, const S
   }
   if (suits_phases(weight, sweep)) return convolve_by_phases(y, weight, sweep);
   // Bands of an image would overlap, so large ones are cut by channel.
-  const std::int64_t pieces = pieces_for(zeros.spec(), sweep);
+  const std::int64_t pieces = pieces_for(zeros.spec(), sweep, y);
   const std::int64_t inputs = y.size(1) / groups;
   const auto of_images = [&](std::int64_t first, std::int64_t last) {
     const std::int64_t batch = last - first;
@@ -212,7 +214,7 @@ inline Tensor correlate(const Tensor& x, const Tensor& y, const Sweep& sweep) {
     return matmul(matrix_transpose(rows), move_axis(by_window, 1, 0));
   };
   const Tensor sums =
-      reshape(over_rows(x, sweep, product, added_up), {sweep.groups, -1, shape[1], outputs});
+      reshape(over_rows(x, sweep, true, product, added_up), {sweep.groups, -1, shape[1], outputs});
   return reshape(permute_dims(sums, {0, 3, 2, 1}), shape);
 }
 

@@ -1,6 +1,6 @@
-# One library stands in for the CUDA runtime, the driver, NVRTC and cuBLASLt.
+# One library stands in for the CUDA runtime, the driver, NVRTC, cuBLASLt and cuDNN.
 add_library(rt_emulated_cuda SHARED
-  blocks.cpp cublaslt.cpp graphs.cpp kernels.cpp machine.cpp memory.cpp nvrtc.cpp streams.cpp)
+  blocks.cpp cublaslt.cpp cudnn.cpp graphs.cpp kernels.cpp machine.cpp memory.cpp nvrtc.cpp streams.cpp)
 target_include_directories(rt_emulated_cuda PRIVATE ${PROJECT_SOURCE_DIR}/test)
 target_compile_features(rt_emulated_cuda PRIVATE cxx_std_23)
 target_link_libraries(rt_emulated_cuda PRIVATE
@@ -16,6 +16,7 @@ target_link_options(rt_emulated_cuda PRIVATE LINKER:--build-id)
 # rt opens the libraries by name. An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH.
 target_link_options(rt_emulated_cuda INTERFACE
   LINKER:--no-as-needed,--disable-new-dtags,-rpath,${CMAKE_CURRENT_BINARY_DIR})
-foreach(name cuda.so.1 nvrtc.so.${CUDAToolkit_VERSION_MAJOR} cublasLt.so.${CUDAToolkit_VERSION_MAJOR})
+foreach(name cuda.so.1 cudnn.so.9
+    nvrtc.so.${CUDAToolkit_VERSION_MAJOR} cublasLt.so.${CUDAToolkit_VERSION_MAJOR})
   file(CREATE_LINK librt_emulated_cuda.so ${CMAKE_CURRENT_BINARY_DIR}/lib${name} SYMBOLIC)
 endforeach()
