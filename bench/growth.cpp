@@ -189,7 +189,7 @@ Cost cost_of(const Job& job, Size size) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   std::println("{:30} {:>9} {:>9} {:>6} {:>9} {:>6}", "job", "size", "ms", "x10", "MiB", "x10");
   for (const Job& job : jobs()) {
     if (argc > 1 && !job.name.contains(argv[1])) continue;
