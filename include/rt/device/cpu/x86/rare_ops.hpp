@@ -45,15 +45,17 @@ Value series_from(int power, Value square) {
   return polynomial(square, terms);
 }
 
-/// x = n * pi / 2 + high + low. The first step is exact, since it cancels.
+/// x = n * pi / 2 + high + low. The first step is exact, since it cancels, and `low` has the errors
+/// of the second.
 inline Value sine_or_cosine(const ir::Pending& op) {
   constexpr std::array half_pi{std::numbers::pi / 2, 6.123233995736766e-17,
                                -1.4973849048591698e-33};
   const Value x = op.args[0];
   const Value n = unary(Op::round, x * (2 / std::numbers::pi));
   const Value rough = fma(n, -half_pi[0], x);
-  const Value high = fma(n, -half_pi[1], rough);
-  const Value low = fma(n, -half_pi[2], fma(n, -half_pi[1], rough - high));
+  const Value excess = n * half_pi[1];
+  const Value high = rough - excess;
+  const Value low = fma(n, -half_pi[2], fma(n, -half_pi[1], excess) + (rough - high - excess));
   const Value square = high * high;
   const Value parabola = fma(square, -0.5, 1);
   const Value sine = high + fma(high * square, series_from<8>(3, square), low * parabola);
