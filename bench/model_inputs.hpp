@@ -21,6 +21,19 @@ struct ModelInput {
 };
 
 struct ModelFile {
+  /// With the inputs that are listed beside it.
+  static ModelFile at(std::filesystem::path path) {
+    ModelFile model{std::filesystem::canonical(path), {}};
+    std::ifstream lines(path.replace_extension(".inputs"));
+    for (std::string line; std::getline(lines, line);) {
+      std::istringstream words(line);
+      ModelInput& input = model.inputs.emplace_back();
+      words >> input.name >> input.fill;
+      input.shape.assign(std::istream_iterator<std::int64_t>(words), {});
+    }
+    return model;
+  }
+
   std::filesystem::path path;
   std::vector<ModelInput> inputs;
 };
@@ -35,17 +48,10 @@ inline std::string input_fed_by(const std::string& output) {
 template <class Time>
 void add_model_cases(const std::string& mode, const std::filesystem::path& folder, Time time) {
   constexpr int generated_tokens = 64;
-  for (std::filesystem::path path : std::filesystem::directory_iterator(folder)) {
+  for (const std::filesystem::path path : std::filesystem::directory_iterator(folder)) {
     if (path.extension() != ".onnx" || !std::filesystem::exists(path)) continue;
     const std::string name = mode + '/' + path.stem().string();
-    ModelFile model{std::filesystem::canonical(path), {}};
-    std::ifstream lines(path.replace_extension(".inputs"));
-    for (std::string line; std::getline(lines, line);) {
-      std::istringstream words(line);
-      ModelInput& input = model.inputs.emplace_back();
-      words >> input.name >> input.fill;
-      input.shape.assign(std::istream_iterator<std::int64_t>(words), {});
-    }
+    const ModelFile model = ModelFile::at(path);
     auto* steady = add_case(name, [=](benchmark::State& state) { time(state, model, false); });
     if (model.inputs.back().name.starts_with("past.")) steady->Iterations(generated_tokens);
     add_case(name + "_first_call", [=](benchmark::State& state) {
