@@ -48,7 +48,7 @@ inline std::string input_fed_by(const std::string& output) {
 template <class Time>
 void add_model_cases(const std::string& mode, const std::filesystem::path& folder, Time time) {
   constexpr int generated_tokens = 64;
-  for (const std::filesystem::path path : std::filesystem::directory_iterator(folder)) {
+  for (const std::filesystem::path& path : std::filesystem::directory_iterator(folder)) {
     if (path.extension() != ".onnx" || !std::filesystem::exists(path)) continue;
     const std::string name = mode + '/' + path.stem().string();
     const ModelFile model = ModelFile::at(path);
