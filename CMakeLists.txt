@@ -10,6 +10,8 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 option(RT_XBYAK "Generate x86-64 code with Xbyak" ON)
 option(RT_CUDA "Build rt::cuda if the CUDA Toolkit is found" ON)
+option(RT_REMOTE "Offer rt::remote if gRPC is found" ${PROJECT_IS_TOP_LEVEL})
+option(RT_WORKER "Build and install rt-worker, given rt::remote" ${PROJECT_IS_TOP_LEVEL})
 option(RT_DEVELOP "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 
 # No version is requested, because Eigen 5 refuses a request for 3.4.
@@ -75,6 +77,18 @@ else()
   message(STATUS "No protozero found: rt::onnx is left out")
 endif()
 
+if(RT_REMOTE AND TARGET rt::saved_function)
+  find_package(gRPC CONFIG QUIET)
+  find_package(OpenSSL QUIET)
+endif()
+if(gRPC_FOUND AND OpenSSL_FOUND)
+  add_library(rt_remote INTERFACE)
+  add_library(rt::remote ALIAS rt_remote)
+  target_link_libraries(rt_remote INTERFACE rt::saved_function gRPC::grpc++ OpenSSL::Crypto)
+else()
+  message(STATUS "No gRPC or no OpenSSL found: rt::remote is left out")
+endif()
+
 # For the project's own targets only.
 add_library(rt_warnings INTERFACE)
 if(RT_DEVELOP)
@@ -89,6 +103,10 @@ if(RT_CUDA)
   else()
     message(STATUS "No CUDA Toolkit found: rt::cuda is left out")
   endif()
+endif()
+
+if(RT_WORKER AND TARGET rt::remote)
+  add_subdirectory(tools)
 endif()
 
 if(RT_DEVELOP)

@@ -14,6 +14,12 @@ if(TARGET rt::cuda)
   target_link_libraries(rt_gpu_bench PRIVATE rt_bench_rows rt::cuda)
 endif()
 
+if(TARGET rt-worker)
+  add_executable(rt_remote_bench EXCLUDE_FROM_ALL remote.cpp)
+  target_link_libraries(rt_remote_bench PRIVATE rt::remote benchmark::benchmark rt_warnings)
+  add_dependencies(rt_remote_bench rt-worker)
+endif()
+
 add_executable(rt_accuracy accuracy.cpp)
 target_link_libraries(rt_accuracy PRIVATE rt_bench_context)
 

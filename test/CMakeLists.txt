@@ -118,13 +118,16 @@ rt_add_test(rt_saving_tests
   LIBRARIES rt::dlpack rt::io rt::saved_function)
 target_compile_definitions(rt_saving_tests PRIVATE RT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
-rt_add_test(rt_random_programs
+add_library(rt_random_cases OBJECT
+
   random_programs/control_steps.cpp
   random_programs/op_steps.cpp
   random_programs/program.cpp
   random_programs/random_programs_test.cpp
   random_programs/scenario.cpp
   random_programs/ways.cpp)
+target_link_libraries(rt_random_cases PUBLIC rt_test_support PRIVATE rt_warnings)
+rt_add_test(rt_random_programs LIBRARIES rt_random_cases)
 
 # It replaces the allocator and the mutex, to count their calls.
 rt_add_test(rt_real_time_tests real_time_test.cpp)
@@ -140,6 +143,9 @@ add_test(NAME Standalone.RunsWithoutXbyak COMMAND rt_standalone)
 add_subdirectory(compile)
 add_subdirectory(fuzz)
 add_subdirectory(onnx)
+if(TARGET rt-worker)
+  add_subdirectory(remote)
+endif()
 
 # A program that does not link rt::cuda has nothing of CUDA in it. The last test is the control.
 set(check_cuda bash ${CMAKE_CURRENT_SOURCE_DIR}/check_cuda_symbols.sh)
@@ -157,6 +163,9 @@ file(GLOB_RECURSE headers CONFIGURE_DEPENDS
 if(NOT TARGET xbyak::xbyak)
   list(FILTER headers EXCLUDE REGEX "x86")
 endif()
+if(NOT TARGET rt::remote)
+  list(FILTER headers EXCLUDE REGEX "^rt/(remote|worker)")
+endif()
 add_library(rt_headers_alone OBJECT)
 foreach(header IN LISTS headers)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
@@ -164,7 +173,8 @@ foreach(header IN LISTS headers)
   target_sources(rt_headers_alone PRIVATE ${source})
 endforeach()
 target_link_libraries(rt_headers_alone PRIVATE
-  rt::dlpack rt::io rt::onnx rt::profiler rt::saved_function GTest::gtest rt_warnings)
+  rt::dlpack rt::io rt::onnx rt::profiler rt::saved_function GTest::gtest rt_warnings
+  $<TARGET_NAME_IF_EXISTS:rt::remote>)
 target_compile_options(rt_headers_alone PRIVATE -O0 -g0)
 set_target_properties(rt_headers_alone PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 

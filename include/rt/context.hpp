@@ -41,7 +41,8 @@ class Context<Devices<Members...>, Policy> final : public detail::ForwardingCont
   using AbstractContext::on;
 
   /// Sends this thread's ops to the first device of the same kind as `D`.
-  template <Device D>
+  template <class D>
+    requires Device<D> || Connects<D>
   Scope on() {
     static_assert(Manager::template listed<D> == 1,
                   "this context's device list has no such device");

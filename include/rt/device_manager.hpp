@@ -28,7 +28,8 @@ struct ListedDevice {
   static constexpr std::string_view type{};
 };
 
-template <Device D>
+template <class D>
+  requires Device<D> || Connects<D>
 struct ListedDevice<D> {
   static constexpr std::string_view type = D::type;
 };
@@ -74,7 +75,7 @@ class DeviceManager<Devices<Members...>> {
 
  private:
   static constexpr auto kinds = [](auto... member) {
-    if constexpr ((Device<Members> && ...)) {
+    if constexpr (((Device<Members> || Connects<Members>) && ...)) {
       return std::array{detail::DeviceSet::kind_of<typename decltype(member)::type>()...};
     } else {  // The mistake has been reported.
       return std::span<const detail::DeviceSet::Kind>();

@@ -28,15 +28,13 @@ gtest_discover_tests(rt_cuda_tests TEST_PREFIX Gpu.
   TEST_FILTER "-${own}:Fork.*:Idle.*:MemoryWithoutAccelerator.*" ${common})
 
 # The random programs and the ONNX cases, on the GPU.
-file(GLOB random_programs CONFIGURE_DEPENDS ../random_programs/*.cpp)
-add_library(rt_moved_cases OBJECT EXCLUDE_FROM_ALL
-  environment.cpp ../onnx/cases_test.cpp ${random_programs})
+add_library(rt_moved_cases OBJECT EXCLUDE_FROM_ALL environment.cpp ../onnx/cases_test.cpp)
 set_target_properties(rt_moved_cases PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_compile_definitions(rt_moved_cases PRIVATE
   RT_ONNX_CASES="${RT_ONNX_CASES}" RT_MODELS="${RT_MODELS}")
 target_link_libraries(rt_moved_cases PUBLIC rt_gpu_contexts rt_onnx_loader)
 add_executable(rt_cuda_programs EXCLUDE_FROM_ALL in_place_of_cpu.cpp)
-target_link_libraries(rt_cuda_programs PRIVATE rt_moved_cases)
+target_link_libraries(rt_cuda_programs PRIVATE rt_moved_cases rt_random_cases)
 
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64" OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   return()
@@ -53,4 +51,4 @@ set_tests_properties(Emulated.DeviceKernelsAndPlans PROPERTIES
   FAIL_REGULAR_EXPRESSION "no NVIDIA driver"  # It lacks a call, so the real runtime was linked.
   LABELS "cuda;emulated" ENVIRONMENT RT_REAL_NVRTC=${CUDA_nvrtc_LIBRARY})
 add_executable(rt_emulated_programs EXCLUDE_FROM_ALL in_place_of_cpu.cpp)
-target_link_libraries(rt_emulated_programs PRIVATE rt_emulated_cuda rt_moved_cases)
+target_link_libraries(rt_emulated_programs PRIVATE rt_emulated_cuda rt_moved_cases rt_random_cases)

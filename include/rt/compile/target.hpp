@@ -48,6 +48,9 @@ class Target : public AbstractDevice, public Heap {
   /// Null if the device's copies cannot overlap its kernels.
   [[nodiscard]] virtual Lanes* lanes() const = 0;
 
+  /// Whether a block that it allocated went with a connection to another process.
+  [[nodiscard]] virtual bool has_lost(const std::byte* /*block*/) const { return false; }
+
   /// Null unless a device of the same manager has lanes.
   [[nodiscard]] const Heap* pinned() const { return pinned_; }
 

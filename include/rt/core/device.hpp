@@ -13,6 +13,7 @@ namespace rt {
 enum class MemorySpace : std::uint8_t {
   host,    ///< Ordinary memory. The device's work is finished when a call returns.
   device,  ///< Memory of its own, reached by copies. Work is queued, and runs in order.
+  remote,  ///< Memory of another process, which has no address in this one.
 };
 
 /// One device of a context, with its type erased.
@@ -22,13 +23,13 @@ class AbstractDevice {
   AbstractDevice& operator=(const AbstractDevice&) = delete;
   virtual ~AbstractDevice() = default;
 
-  /// "CPU", "GPU" or "SIM".
+  /// "CPU", "GPU", "SIM" or "REMOTE".
   [[nodiscard]] std::string_view type() const { return type_; }
   /// Its number among the devices of its type.
   [[nodiscard]] int index() const { return index_; }
-  /// As in "CPU:0".
+  /// As in "CPU:0", or "/job:worker/task:1/device:CPU:0".
   [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] std::string full_name() const {
+  [[nodiscard]] virtual std::string full_name() const {
     return "/job:localhost/replica:0/task:0/device:" + name_;
   }
   [[nodiscard]] MemorySpace space() const { return space_; }
@@ -57,6 +58,7 @@ class AbstractDevice {
   AbstractDevice(std::string_view type, int index, MemorySpace space)
       : type_(type), name_(detail::join(type, ':', index)), index_(index), space_(space) {}
 
+  void set_name(std::string_view name) { name_ = name; }
   void set_cpu(const AbstractDevice* cpu) { cpu_ = cpu; }
 
  private:
@@ -69,4 +71,13 @@ class AbstractDevice {
   const AbstractDevice* cpu_ = nullptr;
 };
 
+namespace detail {
+
+inline void check_addressable(std::string_view op, const AbstractDevice& device) {
+  if (device.space() != MemorySpace::remote) return;
+  fail(Code::invalid_argument, op, ": the memory of ", device.name(),
+       " is in another process; use a local device, and copy with to()");
+}
+
+}  // namespace detail
 }  // namespace rt

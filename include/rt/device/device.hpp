@@ -14,6 +14,7 @@
 #include <rt/core/lanes.hpp>
 #include <rt/core/workers.hpp>
 #include <rt/device/allocator.hpp>
+#include <rt/device/remote_options.hpp>
 
 namespace rt {
 
@@ -79,7 +80,15 @@ concept OverlapsCopies = Allocator<typename D::Pinned> && requires(D device) {
   { device.lanes() } -> std::convertible_to<Lanes&>;
 };
 
-/// The devices of a context, by priority. Each is a `Device`, which the context checks.
+/// An entry of the device list that stands for devices of other processes; see `Remote`.
+template <class D>
+concept Connects = requires(const RemoteOptions& options) {
+  { D::type } -> std::convertible_to<std::string_view>;
+  D::connect(options);
+};
+
+/// The devices of a context, by priority. Each is a `Device` or `Remote<>`, which the context
+/// checks.
 template <class... Members>
 struct Devices {};
 

@@ -41,7 +41,8 @@ class Copier {
     }
     if (left > 0) {
       const Span span(monitor_, {Activity::Kind::copy, "upload", &home, Lane::compute, left});
-      home.upload(destination, source, left);
+      const Proxy* proxy = Proxy::of(home);
+      proxy != nullptr ? proxy->write(result, source) : home.upload(destination, source, left);
     }
     if (result.size() > 0 && !is_host(home)) monitor_.count_copy(Lane::upload, spec.bytes());
     return last ? when_copied(std::move(result), std::move(last)) : result;
@@ -130,7 +131,7 @@ class Copier {
         !(may_linger && owner_of(source).is_pinned && destination.lanes() != nullptr)) {
       return upload(source.state().data, source.spec(), destination);
     }
-    if (!is_host(origin) && !is_host(destination)) return copy_by_host(source, destination);
+    if (!is_host(origin) && !is_host(destination)) return copy_between_devices(source, destination);
 
     Tensor result = tensors_.allocate(source.spec(), destination, {.gpu_compatible = true});
     if (bytes == 0) return result;
@@ -148,7 +149,11 @@ class Copier {
   }
 
   // NOLINTNEXTLINE(*-no-recursion)
-  Tensor copy_by_host(const Tensor& source, const Target& destination) {
+  Tensor copy_between_devices(const Tensor& source, const Target& destination) {
+    if (const Proxy* proxy = Proxy::of(destination); proxy != nullptr && source.size() > 0) {
+      Tensor fetched = proxy->fetch(source, tensors_);
+      if (fetched.has_value()) return fetched;
+    }
     if (const AbstractDevice* cpu = destination.cpu()) {
       return copy(resolved(copy(source, Target::of(*cpu))), destination);
     }
@@ -166,7 +171,9 @@ class Copier {
       queue(device, Lane::download, elements, source.state().data, bytes)->wait();
     } else {
       const Span span(monitor_, {Activity::Kind::copy, "download", &device, Lane::compute, bytes});
-      device.download(elements, source.state().data, bytes);
+      const Proxy* proxy = Proxy::of(device);
+      proxy != nullptr ? proxy->read(source, elements)
+                       : device.download(elements, source.state().data, bytes);
     }
     monitor_.count_copy(Lane::download, bytes);
   }

@@ -28,7 +28,13 @@ class DeviceSet {
     Target* (*start)(const DeviceEnvironment&) = nullptr;
     int (*count)() = nullptr;
     Heap* (*make_pinned)(const MemoryOptions&) = nullptr;
+    List<Box<Target>> (*connect)(const RemoteOptions&) = nullptr;  ///< In place of the others.
   };
+
+  template <Connects D>
+  static Kind kind_of() {
+    return {.type = D::type, .space = MemorySpace::remote, .connect = D::connect};
+  }
 
   template <Device D>
   static Kind kind_of() {
@@ -47,7 +53,9 @@ class DeviceSet {
   [[gnu::cold]] DeviceSet(std::span<const Kind> kinds, const Options& options)
       : pool_(thread_count(options)), lent_workers_(options.workers) {
     check_options(kinds, options);
-    for (const Kind& kind : kinds) start(kind, options);
+    for (const Kind& kind : kinds) {
+      kind.connect != nullptr ? connect(kind, options.remote) : start(kind, options);
+    }
     if (devices_.empty()) static_cast<void>(find(kinds[0].type));
     for (const Box<Target>& device : owned_) device->meet(cpu_, pinned_.get());
   }
@@ -57,16 +65,21 @@ class DeviceSet {
   /// Null if the list has none.
   [[nodiscard]] const AbstractDevice* cpu() const { return cpu_; }
 
-  /// The first device that the name matches, or null.
+  /// The first device that the name matches, or null. Those of this process come first.
   [[nodiscard]] const AbstractDevice* match(std::string_view name) const {
     for (const AbstractDevice* device : devices_) {
       if (name == device->type() || name == device->name()) return device;
     }
     const DeviceName wanted = DeviceName::parse(name);
+    const AbstractDevice* remote = nullptr;
     for (const AbstractDevice* device : devices_) {
-      if (wanted.matches(local_name(device->type(), device->index()))) return device;
+      if (device->space() != MemorySpace::remote) {
+        if (wanted.matches(local_name(device->type(), device->index()))) return device;
+      } else if (remote == nullptr && wanted.matches(DeviceName::parse(device->full_name()))) {
+        remote = device;
+      }
     }
-    return nullptr;
+    return remote;
   }
 
   /// See `AbstractContext::device`.
@@ -126,14 +139,19 @@ class DeviceSet {
 
   static const Kind& kind_named(std::string_view type, std::span<const Kind> kinds) {
     for (const Kind& kind : kinds) {
-      if (kind.type == type) return kind;
+      if (kind.type == type && kind.connect == nullptr) return kind;
     }
     fail(Code::not_found, "the options name the device type \"", type,
-         "\", which is not in the device list");
+         "\", which is no local device in the device list");
   }
 
   /// Refuses a setting that would be ignored.
   static void check_options(std::span<const Kind> kinds, const Options& options) {
+    bool is_connected = options.remote.workers.empty();
+    for (const Kind& kind : kinds) is_connected |= kind.connect != nullptr;
+    if (!is_connected) {
+      fail(Code::not_found, "the options name workers, and the device list lacks Remote<>");
+    }
     for (const auto& [type, count] : options.device_count) {
       kind_named(type, kinds);
       if (count < 0 || count > most_of_a_type) {
@@ -163,6 +181,14 @@ class DeviceSet {
     }
     // With none present, the attempt to start one gives the reason.
     return kind.count != nullptr && wanted > 0 ? std::clamp(kind.count(), 1, wanted) : wanted;
+  }
+
+  void connect(const Kind& kind, const RemoteOptions& options) {
+    if (options.workers.empty()) missing_.push_back({kind.type, 0, "the options name no worker"});
+    for (Box<Target>& device : kind.connect(options)) {
+      devices_.push_back(device.get());
+      owned_.push_back(std::move(device));
+    }
   }
 
   void start(const Kind& kind, const Options& options) {

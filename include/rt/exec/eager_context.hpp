@@ -72,7 +72,10 @@ class EagerContext final : public AbstractContext {
       task->fallbacks.push_back(whole_value(state));
       queue_.submit(std::move(task), {&replacement, 1});
     } else {
-      with_room([&] { run(move, inputs, value.spec(), device, {&replacement, 1}); });
+      with_room([&] {
+        run(move, inputs, value.spec(), device, {&replacement, 1});
+        confirm_values({&replacement, 1});
+      });
       lock.lock();
       state.check_replacement(replacement);
     }
@@ -113,6 +116,13 @@ class EagerContext final : public AbstractContext {
         if (!is_first || !make_room(error)) throw;
       }
     }
+  }
+
+  /// Queued ops let go of their inputs, and a mirror or a packed form can be made again.
+  [[gnu::cold, gnu::noinline]] bool make_room(const Error& error) {
+    if (error.code() != Code::resource_exhausted) return false;
+    const bool had_queued_ops = queue_.drain();
+    return engine_.tensors.notebook().drop_copies() || had_queued_ops;
   }
 
   void add_to(Counters& counters) const {
@@ -168,7 +178,10 @@ class EagerContext final : public AbstractContext {
 
    private:
     void compute(Inputs inputs, std::span<Tensor> outputs) override {
-      context_.with_room([&] { context_.run(operation_, inputs, spec_, device_, outputs); });
+      context_.with_room([&] {
+        context_.run(operation_, inputs, spec_, device_, outputs);
+        confirm_values(outputs.last(fallbacks.size()));
+      });
     }
 
     EagerContext& context_;
@@ -320,18 +333,12 @@ class EagerContext final : public AbstractContext {
     } else if (is_view(op)) {
       outputs[0] = engine_.runner.view(operation, *local[0]);
     } else if (!is_elementwise(op) || engine_.monitor.logs_memory() ||
+               Proxy::of(device) != nullptr ||
                !engine_.runner.run_flat(operation, local, device, outputs[0], false)) {
       if (!local.empty() && placer_.only_device() != nullptr && !queue_.is_own_thread())
         plans_.consider(operation, local, spec, device);
       outputs[0] = engine_.runner.run(operation, local, spec, device);
     }
-  }
-
-  /// Queued ops let go of their inputs, and a mirror or a packed form can be made again.
-  [[gnu::cold, gnu::noinline]] bool make_room(const Error& error) {
-    if (error.code() != Code::resource_exhausted) return false;
-    const bool had_queued_ops = queue_.drain();
-    return engine_.tensors.notebook().drop_copies() || had_queued_ops;
   }
 
   const Placer& placer_;

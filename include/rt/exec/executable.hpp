@@ -148,6 +148,11 @@ class Executable {
   }
 
   [[gnu::cold]] Added add_cluster(const Part& part, const NodeSpec& spec, Draft& draft) {
+    if (const Proxy* proxy = Proxy::of(*part.device)) {
+      lines_.push_back({nullptr, join("function on ", proxy->name(), '\n')});
+      return draft.dataflow.adopt(
+          spec, new ProxiedKernel(proxy->define(part.graph, engine_.owner, engine_.tensors)));
+    }
     List<Strides> strides;
     List<const Spec*> offered;
     for (std::size_t i = 0; i < part.inputs.size(); ++i) {

@@ -90,8 +90,11 @@ class FunctionVersion {
   /// Changes no variable.
   void run(Inputs arguments, std::span<Tensor> outputs) const {
     const Span span(eager_.engine().monitor, {Activity::Kind::call, name()});
-    if (!is_compiled()) return interpret(arguments, outputs);
-    eager_.with_room([&] { code_.load(std::memory_order_relaxed)->run(arguments, outputs); });
+    eager_.with_room([&] {
+      is_compiled() ? code_.load(std::memory_order_relaxed)->run(arguments, outputs)
+                    : interpret(arguments, outputs);
+      if (!assigned().empty()) confirm_values(outputs.last(assigned().size()));
+    });
   }
 
   const Function function;

@@ -104,7 +104,12 @@ class LocalRuntime final : public Runtime {
   void synchronize() override {
     eager_.queue().drain();
     engine_.tensors.copies().finish_all();
-    for (const AbstractDevice* each : devices()) Target::of(*each).synchronize();
+    try {
+      for (const AbstractDevice* each : devices()) Target::of(*each).synchronize();
+    } catch (const Error& error) {
+      eager_.make_room(error);  // A mirror on a worker may be what failed.
+      throw;
+    }
     eager_.queue().report_unread();
   }
   [[nodiscard]] bool is_async() const override { return eager_.queues_ops(); }

@@ -71,7 +71,8 @@ class Notebook {
     if (tensor.notes.load(std::memory_order_acquire) == nullptr) return {};
     const std::scoped_lock lock(mutex_);
     for (const Tensor& each : notes_of(tensor).mirrors) {
-      if (each.device() == device && !is_exposed(each)) return each;
+      if (each.device() != device || is_exposed(each)) continue;
+      if (!Target::of(device).has_lost(each.state().data)) return each;
     }
     return {};
   }

@@ -10,6 +10,7 @@
 #include <rt/cache/kernel_cache.hpp>
 #include <rt/compile/lower.hpp>
 #include <rt/core/shape_rules.hpp>
+#include <rt/exec/proxy.hpp>
 #include <rt/exec/tensor_factory.hpp>
 
 namespace rt::detail {
@@ -44,6 +45,10 @@ class OpRunner {
   Tensor run(const Operation& operation, Inputs inputs, const Spec& spec, const Target& device) {
     Tensor result = tensors_.allocate(spec, device);
     if (result.size() == 0) return result;
+    if (const Proxy* proxy = Proxy::of(device)) {
+      proxy->run(operation, inputs, result);
+      return result;
+    }
     InlineVector<Argument, 3> arguments(inputs.size());
     InlineVector<std::byte*, 8> buffers(inputs.size() + 1);
     for (std::size_t i = 0; i < inputs.size(); ++i) {

@@ -9,6 +9,7 @@
 #include <rt/core/log.hpp>
 #include <rt/core/workers.hpp>
 #include <rt/device/options.hpp>
+#include <rt/device/remote_options.hpp>
 
 namespace rt {
 
@@ -52,6 +53,8 @@ struct Options {
   LogOptions log{};
   /// Devices: the host memory that GPUs copy through. With no limit given, a quarter of the RAM.
   MemoryOptions pinned_memory{};
+  /// Devices: the workers of `Remote<>`.
+  RemoteOptions remote{};
 };
 
 namespace detail {
@@ -61,10 +64,10 @@ inline void refuse_device_options(const Options& options) {
   const MemoryOptions& pinned = options.pinned_memory;
   if (options.threads != 0 || !options.device_count.empty() || !options.devices.empty() ||
       options.workers || pinned.limit != no_limit || !pinned.grows || pinned.source ||
-      options.disk_store != DiskStoreOptions{}) {
+      options.disk_store != DiskStoreOptions{} || !options.remote.workers.empty()) {
     fail(Code::invalid_argument,
          "a context that shares its devices cannot set threads, workers, device_count, devices, "
-         "disk_store or pinned_memory; give those to the DeviceManager");
+         "disk_store, pinned_memory or remote; give those to the DeviceManager");
   }
 }
 

@@ -53,6 +53,23 @@ class ClusterKernel final : public NodeKernel<Entry> {
   Cluster cluster_;
 };
 
+/// Hands a cluster to the process that has its device.
+class ProxiedKernel final : public NodeKernel<Entry> {
+ public:
+  explicit ProxiedKernel(Box<ProxiedCluster> cluster) : cluster_(std::move(cluster)) {}
+
+  void compute(const NodeCall<Entry>& call) const override {
+    InlineVector<const Tensor*, 8> inputs;
+    for (Entry& input : call.inputs) inputs.push_back(&resolved(input.get()));
+    TensorList results(call.outputs.size());
+    cluster_->run(inputs, results);
+    for (std::size_t i = 0; i < results.size(); ++i) call.outputs[i] = Entry(std::move(results[i]));
+  }
+
+ private:
+  Box<ProxiedCluster> cluster_;
+};
+
 /// Runs an op's own kernel.
 class CustomOpKernel final : public NodeKernel<Entry> {
  public:

@@ -31,8 +31,7 @@ class Placer {
         devices_(devices),
         monitor_(monitor),
         placement_(placement),
-        only_(devices.all().size() == 1 && !options.log.placement ? &Target::of(*devices.all()[0])
-                                                                  : nullptr),
+        only_(options.log.placement ? nullptr : only_local(devices.all())),
         is_soft_(options.soft_placement),
         pins_small_ops_(options.pins_small_ops) {}
 
@@ -43,7 +42,9 @@ class Placer {
     DeviceName wanted = DeviceName::parse(name);
     const bool names_device = !wanted.type.empty() || wanted.index;
     if (device != nullptr) {
-      return names_device ? DeviceRequest{device} : DeviceRequest{nullptr, DeviceRequest::any};
+      return names_device || device->space() == MemorySpace::remote
+                 ? DeviceRequest{device}
+                 : DeviceRequest{nullptr, DeviceRequest::any};
     }
     wanted.type.clear();
     wanted.index.reset();
@@ -63,7 +64,7 @@ class Placer {
             policy != nullptr ? policy->placement : placement_};
   }
 
-  /// Null unless there is just one, and no choice to log.
+  /// Null unless there is just one, in this process, and no choice to log.
   [[nodiscard]] const Target* only_device() const { return only_; }
 
   /// See `Runtime::place`.
@@ -81,6 +82,11 @@ class Placer {
     const char* reason = nullptr;
     bool is_requested = false;
   };
+
+  static const Target* only_local(std::span<const AbstractDevice* const> all) {
+    return all.size() == 1 && all[0]->space() != MemorySpace::remote ? &Target::of(*all[0])
+                                                                     : nullptr;
+  }
 
   static bool runs_anywhere(const Operation& operation) {
     return operation.composite == nullptr || operation.composite->decompose != nullptr ||

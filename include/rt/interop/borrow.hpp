@@ -84,6 +84,7 @@ inline Tensor borrow(AbstractContext& context, const void* data, const Spec& spe
                      std::optional<std::size_t> available = {}) {
   const AbstractDevice& device =
       options.device != nullptr ? context.own(*options.device) : context.device("CPU");
+  check_addressable("borrow", device);
   Layout layout = checked_layout(spec.shape, options.strides);
   const std::int64_t size = spec.shape.product();
   if (available && options.strides.empty() && std::cmp_not_equal(*available, size)) {

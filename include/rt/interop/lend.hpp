@@ -106,6 +106,7 @@ struct Loan {
 /// loan.
 [[nodiscard]] inline Loan lend(const Tensor& x, std::optional<Stream> stream = {}) {
   const Tensor value = detail::concrete("lend", x);
+  detail::check_addressable("lend", value.device());
   const detail::Target& device = detail::Target::of(value.device());
   // The borrower's writes come after all that was asked to read the tensor so far.
   detail::Runtime& runtime = *value.state().runtime;

@@ -29,8 +29,7 @@ auto blaming_the_file(const Work& work) {
 inline Tensor read_weight(Runtime& runtime, ContainerReader& container, const WeightRecord& weight,
                           const AbstractDevice& home) {
   const std::string_view elements = container.next_weight(weight.spec);
-  if (weight.spec.dtype == bool_ &&
-      elements.find_first_not_of(std::string_view("\0\1", 2)) != std::string_view::npos) {
+  if (weight.spec.dtype == bool_ && !holds_only_bools(elements)) {
     fail(Code::invalid_argument, "the file is malformed: a bool is neither 0 nor 1");
   }
   const Scope there(runtime, {.request = {&device_like(runtime, weight.device, home)}});

@@ -52,6 +52,15 @@ class GraphWriter {
     return ids;
   }
 
+  /// A graph that has been simplified lacks those that nothing reads.
+  [[nodiscard]] List<NodeId> results_of(NodeId op) const {
+    List<NodeId> results;
+    for (NodeId next = op + 1; next < ids_.size() && graph_[next].op() == Op::result; ++next) {
+      results.push_back(next);
+    }
+    return results;
+  }
+
   /// Gives the node's value. Loading makes anew the copies that placement made.
   std::uint64_t add(NodeId id) {
     const Node& node = graph_[id];
@@ -68,8 +77,10 @@ class GraphWriter {
     if (op != Op::assign_variable && !node.control && (op != Op::composite || node.body)) {
       record.results.push_back(node.spec);
     }
-    for (NodeId next = id + 1; next < ids_.size() && graph_[next].op() == Op::result; ++next) {
-      record.results.push_back(graph_[next].spec);
+    if (node.control) {
+      record.results.assign(node.control->results.begin(), node.control->results.end());
+    } else {
+      for (const NodeId result : results_of(id)) record.results.push_back(graph_[result].spec);
     }
     if (primitive(op).family == Family::internal) {
       record.number = node.payload;
@@ -124,7 +135,11 @@ class GraphWriter {
     if (const auto* scan = dynamic_cast<const Scan*>(&control)) {
       record.ints = {scan->turns.length, scan->turns.is_reversed ? 1 : 0, scan->carries};
       // Loading adds the history of the carries again, so it is saved only as far as it is read.
-      while (dropped < scan->carries && !is_read_[id + scan->outputs - dropped]) ++dropped;
+      dropped = scan->carries;
+      for (const NodeId result : results_of(id)) {
+        if (is_read_[result])
+          dropped = std::min(dropped, scan->outputs - 1 - graph_[result].payload);
+      }
     }
     record.results.resize(record.results.size() - dropped);
     record.inputs.resize(control.own_inputs());

@@ -29,6 +29,24 @@ inline const AbstractDevice& device_like(const Runtime& runtime, std::string_vie
   return found != nullptr ? *found : home;
 }
 
+inline Tensor literal_from_bits(Runtime& runtime, DType dtype, std::uint64_t number) {
+  const int bits = dtype == bool_ ? 1 : 8 * size_of(dtype);
+  if (bits < 64 && number >> bits != 0) {
+    fail(Code::invalid_argument, "constant: needs bits that fit its dtype");
+  }
+  return runtime.literal(dtype, Scalar::from_bits(dtype, number));
+}
+
+/// Null if the name is not that of a primitive that a context executes.
+inline const Primitive* primitive_named(std::string_view name) {
+  const auto* found = std::ranges::find(primitives, name, &Primitive::name);
+  return found != primitives.end() && found->family != Family::internal ? found : nullptr;
+}
+
+inline bool holds_only_bools(std::string_view elements) {
+  return elements.find_first_not_of(std::string_view("\0\1", 2)) == std::string_view::npos;
+}
+
 // NOLINTBEGIN(*-no-recursion): to `deepest_nesting` at most
 
 /// Issues the ops of one saved graph in the current trace, whose shape rules check them. Every op
@@ -101,9 +119,8 @@ class GraphReader {
       return without_rule(op, all.first(op.results.size()), all.subspan(op.results.size()));
     }
     if (name == "user_op") return user_op(op, operation, inputs);
-    for (const Primitive& each : primitives) {
-      if (each.name != name || each.family == Family::internal) continue;
-      operation.op = each.op;
+    if (const Primitive* known = primitive_named(name)) {
+      operation.op = known->op;
       return execute(operation, std::move(inputs));
     }
     for (const OwnComposite& own : own::composites) {
@@ -127,10 +144,7 @@ class GraphReader {
 
   [[nodiscard]] Tensor constant(const OpRecord& op) const {
     require(op.results.size() == 1 && op.inputs.empty(), op, "one result and no input");
-    const DType dtype = op.results[0].dtype;
-    const int bits = dtype == bool_ ? 1 : 8 * size_of(dtype);
-    require(bits == 64 || op.number >> bits == 0, op, "bits that fit its dtype");
-    return runtime_.literal(dtype, Scalar::from_bits(dtype, op.number));
+    return literal_from_bits(runtime_, op.results[0].dtype, op.number);
   }
 
   [[nodiscard]] const Variable& variable(const OpRecord& op, std::size_t inputs) const {
@@ -204,8 +218,7 @@ class GraphReader {
 
   /// The `apply` functions leave to their callers what is checked here.
   TensorList control(const OpRecord& op, TensorList inputs, const AbstractDevice& device) {
-    require(!inputs.empty() && inputs[0].is_literal() && inputs[0].spec() == Spec{uint64, {}}, op,
-            "a random key");
+    require(!inputs.empty() && inputs[0].spec() == Spec{uint64, {}}, op, "a random key");
     const bool has_two = op.name == "cond" || op.name == "while_loop";
     require(op.bodies.size() == (has_two ? 2U : 1U), op, has_two ? "two bodies" : "one body");
     const Tensor& key = inputs[0];

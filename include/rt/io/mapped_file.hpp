@@ -113,8 +113,11 @@ inline Tensor tensor_from_bytes(AbstractContext& context, std::string_view bytes
   }
   Runtime& runtime = context.runtime();
   const Target& device = Target::of(runtime.place({.op = Op::copy}, {}, nullptr));
-  Tensor result = runtime.allocate(spec, device);
   std::string buffer;
+  if (device.space() == MemorySpace::remote) {
+    return runtime.upload(in_native_form(bytes, spec.dtype, order, buffer).data(), spec, {});
+  }
+  Tensor result = runtime.allocate(spec, device);
   for (std::size_t done = 0; done < bytes.size(); done += piece_bytes) {
     const std::string_view piece = bytes.substr(done, piece_bytes);
     const std::string_view elements = in_native_form(piece, spec.dtype, order, buffer);

@@ -1,0 +1,7 @@
+add_executable(rt-worker worker.cpp)
+target_link_libraries(rt-worker PRIVATE rt::remote rt_warnings)
+if(TARGET rt::cuda)
+  target_link_libraries(rt-worker PRIVATE rt::cuda)
+  target_compile_definitions(rt-worker PRIVATE RT_WORKER_CUDA)
+endif()
+install(TARGETS rt-worker)
