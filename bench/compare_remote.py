@@ -38,7 +38,12 @@ def _rt_worker(program: Path, token: str) -> Iterator[str]:
 
 def _compare(build: Path) -> None:
     token = secrets.token_hex(16)
-    command: Command = [*_PRIVATE_NETWORK, installation.peers_python(), "-m", "peers.tensorflow_remote"]
+    command: Command = [
+        *_PRIVATE_NETWORK,
+        installation.peers_python(),
+        "-m",
+        "peers.tensorflow_remote",
+    ]
     with (
         _rt_worker(build / "tools/rt-worker", token) as address,
         start_worker(command, {"CUDA_VISIBLE_DEVICES": ""}) as tensorflow,

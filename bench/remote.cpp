@@ -1,5 +1,6 @@
 // rt's side of the rows of remote devices. compare_remote.py starts the worker.
 #include <cstddef>
+#include <exception>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -48,7 +49,7 @@ void add_remote_cases(AbstractContext& ctx) {
 }  // namespace
 }  // namespace bench
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv);
   if (argc != 3) {
     std::cerr << "usage: rt_remote_bench ADDRESS TOKEN [--benchmark_...]\n";
@@ -58,4 +59,7 @@ int main(int argc, char** argv) {
       {.remote = {.workers = {argv[1]}, .token = argv[2]}});
   bench::add_remote_cases(ctx);
   benchmark::RunSpecifiedBenchmarks();
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <thread>
 
 #include <rt/io/files.hpp>
 #include <rt/rt.hpp>
@@ -100,6 +101,14 @@ Settings settings_of(std::span<char*> arguments) {
   return settings;
 }
 
+/// A kernel cannot be cancelled, so the wait for one ends after a while, or at a second signal.
+[[noreturn]] void exit_after_grace(const sigset_t& stops) {
+  constexpr timespec grace{.tv_sec = 10, .tv_nsec = 0};
+  sigtimedwait(&stops, nullptr, &grace);
+  std::cerr << "rt-worker: a kernel was still running\n";
+  std::_Exit(1);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -120,7 +129,8 @@ int main(int argc, char** argv) try {
   const rt::Worker worker(ctx, settings.worker);
   std::cout << "listening on " << worker.address() << '\n' << std::flush;
   int stop = 0;
-  return sigwait(&stops, &stop);
+  sigwait(&stops, &stop);
+  std::thread(exit_after_grace, stops).detach();
 } catch (const std::exception& error) {
   std::cerr << "rt-worker: " << error.what() << '\n';
   return 1;

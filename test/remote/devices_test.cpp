@@ -117,6 +117,30 @@ TEST_F(RemoteDevices, ShareOneFunctionWithTheClient) {
   EXPECT_GE(f.plan(matrix()).transfers, 3U);
 }
 
+TEST_F(RemoteDevices, LetALocalArgumentPassThroughAFunction) {
+  const auto f =
+      jit([](const Tensor& here, const Tensor& there) { return std::pair(here, there * 2); });
+  const auto [same, twice] = f(matrix().to("CPU"), matrix());
+  EXPECT_TRUE(holds(same, {1, 2, 3, 4}));
+  EXPECT_TRUE(holds(twice, {2, 4, 6, 8}));
+}
+
+TEST_F(RemoteDevices, KeepSoftPlacementOnTheTask) {
+  const ContextPtr soft =
+      make_remote({.soft_placement = true, .remote = options_for({first.address, second.address})});
+  const Scope scope = soft->on("/job:worker/task:1/device:GPU:0");
+  EXPECT_EQ(home(soft->ones({2})), task1);
+}
+
+TEST_F(RemoteDevices, HoldNoChainOfEarlierTensors) {
+  Tensor x = ctx.ones({64, 64});
+  for (int i = 0; i < 100; ++i) {
+    x = reshape(x, {i % 2 == 0 ? 32 : 64, -1}).to(i % 2 == 0 ? "/task:0/job:worker/cpu:1" : task0);
+  }
+  EXPECT_TRUE(holds(sum(x), {4096}));
+  EXPECT_LE(in_use(task0) + in_use("/task:0/job:worker/cpu:1"), x.spec().bytes());
+}
+
 TEST_F(RemoteDevices, RunALoopAndItsGradientAsOneCall) {
   const auto power = [](const Tensor& x) {
     const auto turn = [&](const Tensor& carry, const Tensor& y) {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <optional>
+#include <memory>
 #include <string>
 #include <thread>
 #include <vector>
@@ -19,7 +19,12 @@ namespace {
 
 class RemoteFailures : public testing::Test {
  protected:
-  RemoteFailures() { worker.emplace(std::vector<std::string>{"--memory-mib", "64"}); }
+  /// In place of the one before.
+  void start(const std::vector<std::string>& arguments) {
+    worker.reset();
+    worker = std::make_unique<WorkerProcess>(arguments);
+  }
+  RemoteFailures() { start({"--memory-mib", "64"}); }
 
   void connect(double deadline_seconds = 10, double lease_seconds = 60) {
     RemoteOptions options = options_for({worker->address});
@@ -34,9 +39,9 @@ class RemoteFailures : public testing::Test {
 
   /// Keeps the worker computing until it is cancelled.
   [[nodiscard]] Tensor endless() const {
-    const auto spin = jit([](const Tensor& start) {
+    const auto spin = jit([](const Tensor& first) {
       return while_loop([](const Tensor& x) { return x >= 0; },
-                        [](const Tensor& x) { return abs(x); }, start);
+                        [](const Tensor& x) { return abs(x); }, first);
     });
     return spin(ctx->scalar(1.0F));
   }
@@ -57,7 +62,7 @@ class RemoteFailures : public testing::Test {
     ctx->synchronize();
   }
 
-  std::optional<WorkerProcess> worker;
+  std::unique_ptr<WorkerProcess> worker;
   ContextPtr ctx;
 };
 
@@ -96,6 +101,37 @@ TEST_F(RemoteFailures, LeaveVariablesAsTheyWere) {
     EXPECT_TRUE(holds(v, {3, 4}));
     EXPECT_TRUE(holds(count, {0}));
   }
+}
+
+TEST_F(RemoteFailures, OfAResultLeaveLocalVariablesAsTheyWere) {
+  connect();
+  const Variable count(ctx->scalar(0.0F).to("CPU"));
+  const auto step = jit(*ctx, [&] {
+    count.assign(count + 1);
+    return bad_take();
+  });
+  EXPECT_TRUE(fails(Code::out_of_range, {"index 5"}, [&] { step(); }));
+  EXPECT_TRUE(holds(count, {0}));
+}
+
+TEST_F(RemoteFailures, OfOneWorkerHoldUpNoOther) {
+  const WorkerProcess other;
+  ctx = make_remote({.remote = options_for({worker->address, other.address})});
+  const Tensor never = endless();
+  std::jthread waiter([&] { expect_loss([&] { static_cast<void>(never.item<float>()); }); });
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  const Scope there = ctx->on(task1);
+  EXPECT_TRUE(holds(ctx->ones({1}) + 1, {2}));
+  worker->signal(SIGKILL);
+}
+
+TEST_F(RemoteFailures, OfAKernelThatNeverEndsYieldToASecondSignal) {
+  connect();
+  const Tensor total = sum(broadcast_to(ctx->scalar(1.0F), {std::int64_t{1} << 20, 1 << 24}));
+  std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  worker->signal(SIGTERM);
+  worker->signal(SIGINT);
+  EXPECT_EQ(worker->wait(), 1);
 }
 
 TEST_F(RemoteFailures, OfMemoryPassOnceThereIsRoom) {
@@ -154,7 +190,7 @@ TEST_F(RemoteFailures, OfARestartedWorkerEndWithReconnect) {
   EXPECT_TRUE(holds(old + 0, {2, 4}));
 
   const std::string address = worker->address;
-  worker.emplace(std::vector<std::string>{"--listen", address});
+  start({"--listen", address});
   ASSERT_EQ(worker->address, address) << worker->greeting;
   expect_loss([&] { static_cast<void>((old + 1).to_vector<float>()); });
   reconnect(*ctx);
@@ -174,9 +210,9 @@ TEST_F(RemoteFailures, AreNotMistakenForABusyWorkerOrAnIdleClient) {
     std::this_thread::sleep_for(2500ms);
     worker->signal(SIGTERM);
   });
-  const auto start = std::chrono::steady_clock::now();
+  const auto begun = std::chrono::steady_clock::now();
   expect_loss([&] { static_cast<void>(never.item<float>()); });
-  EXPECT_GE(std::chrono::steady_clock::now() - start, 2s);
+  EXPECT_GE(std::chrono::steady_clock::now() - begun, 2s);
   stopper.join();
   EXPECT_EQ(worker->wait(), 0);
 }

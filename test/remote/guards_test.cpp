@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include <rt/control_flow.hpp>
 #include <rt/io/files.hpp>
 #include <rt/remote.hpp>
 #include <rt/worker.hpp>
@@ -257,6 +258,34 @@ TEST_F(WorkerGuards, SurviveDamagedRequests) {
   EXPECT_GT(refused, 0U);
   EXPECT_LT(refused, rounds);
   EXPECT_TRUE(still_serves());
+}
+
+TEST_F(WorkerGuards, CountATensorThatOnlyAnOfferHolds) {
+  RawClient client(address);
+  const std::string iota =
+      encode(detail::saved::OpRecord{.name = "iota", .ints = {1'500'000}, .dtype = int32});
+  const Request make{.verb = Verb::run, .payload = iota};
+  EXPECT_EQ(client.error_of(make), "");
+  EXPECT_FALSE(client.ask({.verb = Verb::offer, .ids = {2}, .operands = {{9}}}).error);
+  client.post({.verb = Verb::release, .ids = {9}});
+  EXPECT_TRUE(mentions(client.error_of(make), {"memory_limit"}));
+  client.post({.verb = Verb::release, .ids = {2}});
+  EXPECT_EQ(client.error_of(make), "");
+}
+
+TEST_F(WorkerGuards, CountTheValuesBetweenThePartsOfAFunction) {
+  const ContextPtr ctx = make_remote({.remote = options_for({address})});
+  // The body of a loop keeps its composites, so the worker runs this one's own kernel.
+  const auto last_total = jit([](const Tensor& start, std::int64_t size) {
+    const auto turn = [&](const Tensor& x) {
+      return max(cumulative_sum(broadcast_to(x, {size}), 0));
+    };
+    return while_loop([](const Tensor& x) { return x < 2; }, turn, start);
+  });
+  EXPECT_TRUE(holds(last_total(ctx->scalar(1.0F), 100), {100}));
+  EXPECT_TRUE(fails(Code::resource_exhausted, {"memory_limit"}, [&] {
+    static_cast<void>(last_total(ctx->scalar(1.0F), 4'000'000).item<float>());
+  }));
 }
 
 TEST_F(WorkerGuards, CountTheScratchMemoryOfAFunction) {

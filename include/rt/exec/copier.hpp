@@ -76,7 +76,9 @@ class Copier {
     Tensor known = known_mirror(source, destination);
     if (known.has_value()) return known;
     if (is_exposed(source)) return copy(source, destination);
-    const std::scoped_lock lock(mirroring_);
+    // A worker may keep its caller waiting, and that must hold up no other device.
+    std::unique_lock lock(mirroring_, std::defer_lock);
+    if (Proxy::of(source.device()) == nullptr && Proxy::of(destination) == nullptr) lock.lock();
     known = known_mirror(source, destination);
     if (known.has_value()) return known;
     // The whole buffer serves all of its views, unless it is more than this one needs.

@@ -93,7 +93,7 @@ class FunctionVersion {
     eager_.with_room([&] {
       is_compiled() ? code_.load(std::memory_order_relaxed)->run(arguments, outputs)
                     : interpret(arguments, outputs);
-      if (!assigned().empty()) confirm_values(outputs.last(assigned().size()));
+      if (!assigned().empty()) confirm_values(outputs);
     });
   }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -104,12 +105,16 @@ class LocalRuntime final : public Runtime {
   void synchronize() override {
     eager_.queue().drain();
     engine_.tensors.copies().finish_all();
-    try {
-      for (const AbstractDevice* each : devices()) Target::of(*each).synchronize();
-    } catch (const Error& error) {
-      eager_.make_room(error);  // A mirror on a worker may be what failed.
-      throw;
+    std::exception_ptr first_failure;
+    for (const AbstractDevice* each : devices()) {
+      try {
+        Target::of(*each).synchronize();
+      } catch (const Error& error) {
+        eager_.make_room(error);  // A mirror on a worker may be what failed.
+        if (!first_failure) first_failure = std::current_exception();
+      }
     }
+    if (first_failure) std::rethrow_exception(first_failure);
     eager_.queue().report_unread();
   }
   [[nodiscard]] bool is_async() const override { return eager_.queues_ops(); }

@@ -59,6 +59,7 @@ class ProxiedKernel final : public NodeKernel<Entry> {
   explicit ProxiedKernel(Box<ProxiedCluster> cluster) : cluster_(std::move(cluster)) {}
 
   void compute(const NodeCall<Entry>& call) const override {
+    if (this_thread.solo != nullptr) fail(Code::aborted, "a rehearsal stays in this process");
     InlineVector<const Tensor*, 8> inputs;
     for (Entry& input : call.inputs) inputs.push_back(&resolved(input.get()));
     TensorList results(call.outputs.size());

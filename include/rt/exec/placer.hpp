@@ -48,9 +48,9 @@ class Placer {
     }
     wanted.type.clear();
     wanted.index.reset();
-    if (!is_soft_ || devices_.match(to_string(wanted)) == nullptr) {
-      devices_.refuse(name, Code::invalid_argument);
-    }
+    const AbstractDevice* neighbour = devices_.match(to_string(wanted));
+    if (!is_soft_ || neighbour == nullptr) devices_.refuse(name, Code::invalid_argument);
+    if (neighbour->space() == MemorySpace::remote) return {neighbour};
     return {nullptr, DeviceRequest::softened};
   }
 

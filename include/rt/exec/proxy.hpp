@@ -72,7 +72,7 @@ class Proxy : public Target {
   [[nodiscard]] Lanes* lanes() const final { return nullptr; }
 };
 
-/// Comes before variables take these values, so that a failure in another process leaves them be.
+/// Comes before variables take any of these, so that a failure in another process leaves them be.
 [[gnu::noinline]] inline void confirm_values(std::span<const Tensor> values) {
   List<const Proxy*> asked;
   for (const Tensor& value : values) {

@@ -35,8 +35,9 @@ class Partitioner {
     pass.assign_parts();
     if (pass.parts_.size() == 1) pass.parts_[0].graph.nodes.reserve(graph.nodes.size());
     for (NodeId id = 0; id < graph.nodes.size(); ++id) {
-      // A lone cluster takes the parameters in their own order, so that it can be called directly.
-      const bool is_lone_cluster = pass.parts_.size() == 1 && pass.parts_[0].op == Op::identity;
+      // A lone local cluster takes all parameters in their own order, to be called directly.
+      const bool is_lone_cluster = pass.parts_.size() == 1 && pass.parts_[0].op == Op::identity &&
+                                   pass.parts_[0].device->space() != MemorySpace::remote;
       if (is_lone_cluster && graph[id].op() == Op::parameter) pass.local_id(id, 0);
       if (pass.part_of_[id] != nowhere) pass.copy(id, pass.part_of_[id]);
     }

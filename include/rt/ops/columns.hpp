@@ -11,8 +11,10 @@ namespace rt::detail {
 /// Merging a window's axes may copy. It happens early only to leave two axes for `vmap`.
 constexpr int highest_window_rank = max_rank - 2;
 
+/// In this process, or on a worker.
 inline bool is_on(std::string_view device_type, const Tensor& x) {
-  return !x.is_literal() && x.device().type() == device_type;
+  return !x.is_literal() && (x.device().type() == device_type ||
+                             x.device().name().contains(join("/device:", device_type, ':')));
 }
 
 /// Whether a product reads the rows of `to_rows`, or their transpose, where they lie in the image.

@@ -24,6 +24,7 @@ class PlanState {
   PlanState(Runtime& runtime, const Traced& traced, const FlatArguments& examples)
       : runtime_(runtime), cpu_(&runtime.device("CPU")) {
     const Function& function = *traced.function;
+    check_addressable("prepare", *cpu_);
     refuse_what_cannot_be_planned(function);
     for (const Tensor* example : examples.tensors) inputs_.push_back(example->spec());
     for (const NodeId id : function.graph.outputs) outputs_.push_back(function.graph[id].spec);

@@ -25,7 +25,7 @@ struct Address {
     const auto [end, error] = std::from_chars(digits.begin(), digits.end(), address.port);
     if (error == std::errc() && end == digits.end() && address.has_valid_host()) return address;
     fail(Code::invalid_argument, '"', printable(text),
-         "\" is not an address; write \"host:port\", as in \"127.0.0.1:5200\"");
+         "\" is not an address; write host:port, as in 127.0.0.1:5200");
   }
 
   [[nodiscard]] bool is_loopback() const {

@@ -2,9 +2,10 @@
 
 #include <atomic>
 #include <cstddef>
+#include <memory>
 #include <utility>
 
-#include <rt/core/error.hpp>
+#include <rt/core/tensor.hpp>
 
 namespace rt::detail::remote {
 
@@ -47,6 +48,12 @@ class Budget {
  private:
   std::size_t limit_;
   std::atomic<std::size_t> used_ = 0;
+};
+
+/// A tensor, with the charge for its buffer.
+struct Charged {
+  Tensor tensor;
+  std::shared_ptr<const Budget::Charge> charge;
 };
 
 }  // namespace rt::detail::remote

@@ -108,7 +108,7 @@ class RemoteDevice final : public Proxy {
     Request request{.verb = Verb::confirm};
     for (const Tensor& tensor : tensors) {
       if (tensor.device() != *this || tensor.size() == 0) continue;
-      request.ids.push_back(link_->refer_to(tensor, *epoch).id);
+      request.ids.push_back(link_->refer_to(resolved(tensor), *epoch).id);
     }
     epoch->ask(request);
   }

@@ -35,14 +35,13 @@ class Holdings {
     return budget_.take(spec.bytes() + handle_bytes);
   }
 
-  /// It is kept dense, as the client's views assume, and in a buffer no larger than was charged
-  /// for.
+  /// It is kept dense, as the client's views assume, and holds on to no more than was charged for.
   void keep(Id id, const Tensor& tensor, Budget::Charge charge) {
     if (id == 0) return;
     const Tensor& value = runtime_.value_of(tensor);
-    const bool is_whole = value.state().dense && owner_of(value).size == value.size();
     faults_.erase(id);
-    tensors_.insert_or_assign(id, Held{is_whole ? value : dense_copy(value), std::move(charge)});
+    tensors_.insert_or_assign(id, Charged{is_own_buffer(value) ? value : dense_copy(value),
+                                          std::make_shared<Budget::Charge>(std::move(charge))});
   }
 
   void spoil(const Ids& ids, const FaultPtr& fault) {
@@ -58,8 +57,8 @@ class Holdings {
   }
 
   /// Throws the fault of a tensor that has one.
-  [[nodiscard]] const Tensor& at(Id id) const {
-    if (const auto held = tensors_.find(id); held != tensors_.end()) return held->second.tensor;
+  [[nodiscard]] const Charged& at(Id id) const {
+    if (const auto held = tensors_.find(id); held != tensors_.end()) return held->second;
     // NOLINTNEXTLINE(*-exception-baseclass): it is caught with no message to copy
     if (const auto fault = faults_.find(id); fault != faults_.end()) throw fault->second;
     fail(Code::not_found, "this client has no tensor ", id);
@@ -67,10 +66,10 @@ class Holdings {
 
   /// An empty tensor is made on `device`.
   [[nodiscard]] Tensor resolve(const Reference& operand, const AbstractDevice& device) const {
-    if (!operand.spec) return at(operand.id);
+    if (!operand.spec) return at(operand.id).tensor;
     const Spec& spec = *operand.spec;
     if (spec.shape.product() == 0) return runtime_.allocate(spec, device);
-    if (operand.id != 0) return view(at(operand.id), spec, operand);
+    if (operand.id != 0) return view(at(operand.id).tensor, spec, operand);
     const Tensor number = saved::literal_from_bits(runtime_, spec.dtype, operand.bits);
     return spec.shape.empty() ? number
                               : apply_op({.op = Op::broadcast_to, .ints = spec.shape}, number);
@@ -80,10 +79,12 @@ class Holdings {
   static constexpr std::size_t handle_bytes = 512;
   static constexpr std::size_t most_faults = 1 << 20;
 
-  struct Held {
-    Tensor tensor;
-    Budget::Charge charge;
-  };
+  static bool is_own_buffer(const Tensor& value) {
+    const TensorState& owner = owner_of(value);
+    const Notes* notes = owner.notes;
+    return value.state().dense && owner.size == value.size() &&
+           (notes == nullptr || !notes->keeper);
+  }
 
   [[nodiscard]] Tensor view(const Tensor& whole, const Spec& spec, const Reference& operand) const {
     Layout layout = checked_layout(spec.shape, operand.strides);
@@ -100,7 +101,7 @@ class Holdings {
 
   Runtime& runtime_;
   Budget& budget_;
-  std::unordered_map<Id, Held> tensors_;
+  std::unordered_map<Id, Charged> tensors_;
   std::unordered_map<Id, FaultPtr> faults_;
 };
 

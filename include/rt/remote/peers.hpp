@@ -11,6 +11,7 @@
 
 #include <rt/exec/rendezvous.hpp>
 #include <rt/io/bytes.hpp>
+#include <rt/remote/budget.hpp>
 #include <rt/remote/channel.hpp>
 #include <rt/remote/leases.hpp>
 #include <rt/remote/worker_options.hpp>
@@ -24,7 +25,7 @@ class Peers {
   /// Withdraws its tensor when it goes.
   class Offer {
    public:
-    Offer(Peers& peers, const Tensor& tensor) : offers_(peers.offers_) {
+    Offer(Peers& peers, const Charged& tensor) : offers_(peers.offers_) {
       offers_.send(key_, tensor);
     }
     Offer(const Offer&) = delete;
@@ -34,7 +35,7 @@ class Peers {
     [[nodiscard]] const std::string& key() const { return key_.name; }
 
    private:
-    Rendezvous& offers_;
+    BasicRendezvous<Charged>& offers_;
     RendezvousKey key_{.name = random_name()};
   };
 
@@ -56,9 +57,9 @@ class Peers {
     stream.on_progress = [&] { lease.renew(); };
     const RendezvousKey key{.name = stream.receive()};
     // The offer was made before its key was told.
-    const Tensor tensor = offers_.receive(key, Cancellation::after(Milliseconds(100)));
+    const Charged offered = offers_.receive(key, Cancellation::after(Milliseconds(100)));
     std::string buffer;
-    stream.send_reply_with(bytes_of(tensor, buffer));
+    stream.send_reply_with(bytes_of(offered.tensor, buffer));
   }
 
   /// Gives up after `patience` with no progress.
@@ -96,7 +97,7 @@ class Peers {
 
   Leases& leases_;
   std::map<std::string, Channel, std::less<>> channels_;
-  Rendezvous offers_;
+  BasicRendezvous<Charged> offers_;
 };
 
 }  // namespace rt::detail::remote

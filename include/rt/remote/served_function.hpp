@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,13 +28,17 @@ class ServedFunction {
         compiled_(runtime.forwarder(), Body{this, &runtime}, {.name = "remote function"}) {
     check_size(record_.inputs.size(), description.size());
     std::vector<Tensor> examples;
-    for (const Spec& spec : record_.inputs)
+    examples.reserve(record_.inputs.size());
+    for (const Spec& spec : record_.inputs) {
       examples.push_back(runtime.placeholder(spec, &device, {}));
-    scratch_bytes_ = compiled_.plan(examples).scratch_bytes;
-    const auto results = [](Runtime&, const Traced& traced, const FlatArguments&) {
-      return result_specs(*traced.function);
+    }
+    const auto inspect = [&](Runtime&, const Traced& traced, const FlatArguments&) {
+      const Graph& graph = traced.function->graph;
+      results_ = result_specs(*traced.function);
+      return is_one_cluster(graph) ? compiled_.plan(examples).scratch_bytes
+                                   : bytes_of_values(graph);
     };
-    results_ = compiled_.with_trace(results, examples);
+    scratch_bytes_ = compiled_.with_trace(inspect, examples);
   }
   ServedFunction(const ServedFunction&) = delete;
   ServedFunction& operator=(const ServedFunction&) = delete;
@@ -69,6 +75,36 @@ class ServedFunction {
       return {results.begin(), results.end()};
     }
   };
+
+  // NOLINTBEGIN(*-no-recursion): to `deepest_nesting` at most
+
+  static void for_each_node(const Graph& graph, const std::function<void(const Node&)>& take) {
+    for (const Node& node : graph.nodes) {
+      take(node);
+      if (node.body) for_each_node(*node.body, take);
+      if (!node.control) continue;
+      for (const auto& body : node.control->bodies) for_each_node(body->graph, take);
+    }
+  }
+
+  // NOLINTEND(*-no-recursion)
+
+  /// Only then is its scratch block all that a call needs.
+  static bool is_one_cluster(const Graph& graph) {
+    bool is_cut = false;
+    for_each_node(graph, [&](const Node& node) {
+      is_cut |= node.op() == Op::transfer || (node.op() == Op::composite && !node.body);
+    });
+    return !is_cut;
+  }
+
+  static std::size_t bytes_of_values(const Graph& graph) {
+    std::size_t bytes = 0;
+    for_each_node(graph, [&](const Node& node) {
+      bytes = std::min(bytes + node.spec.bytes(), SIZE_MAX / 2);
+    });
+    return bytes;
+  }
 
   Budget::Charge charge_;
   std::string description_;

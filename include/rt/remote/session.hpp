@@ -181,7 +181,9 @@ class Session {
 
   Reply offer(const Request& request) {
     require(offers_.size() < most_offers, "an earlier offer to be released");
-    auto made = std::make_unique<Peers::Offer>(peers_, source_of(request));
+    const Tensor source = source_of(request);
+    auto made = std::make_unique<Peers::Offer>(
+        peers_, Charged{source, holdings_.at(request.operands[0].id).charge});
     return {.payload = (offers_[only_id(request)] = std::move(made))->key()};
   }
 
