@@ -73,6 +73,7 @@ rt_add_test(rt_runtime_tests
   device_laws_test.cpp
   devices_test.cpp
   disk_store_test.cpp
+  effects_test.cpp
   entry_test.cpp
   executor_test.cpp
   executor_threads_test.cpp

@@ -163,7 +163,7 @@ class Fuser {
 
   void place(TaskId id) {
     const Task& task = tasks_[id];
-    const bool is_needed = task.output || !readers_[id].empty();
+    const bool is_needed = task.is_needed_unread() || !readers_[id].empty();
     if (!task.computes() || !is_needed || task.spec.shape.product() == 0) return;
 
     std::size_t depth = 0;

@@ -42,6 +42,7 @@ struct Task {
   std::size_t readers = 0;  ///< Among the tasks that an output depends on.
 
   [[nodiscard]] Op op() const { return operation.op; }
+  [[nodiscard]] bool is_needed_unread() const { return output || operation.has_effect(); }
   [[nodiscard]] bool computes() const { return !inputs.empty(); }
   [[nodiscard]] bool is_fusable() const { return is_elementwise(op()) || is_reduction(op()); }
   [[nodiscard]] bool is_literal() const { return operation.device == nullptr; }

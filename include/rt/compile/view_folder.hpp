@@ -246,7 +246,7 @@ class ViewFolder {
 
   void count_readers() {
     for (std::size_t id = tasks_.size(); id-- > 0;) {
-      if (tasks_[id].readers == 0 && !tasks_[id].output) continue;
+      if (tasks_[id].readers == 0 && !tasks_[id].is_needed_unread()) continue;
       for (const View& input : tasks_[id].inputs) ++tasks_[input.task].readers;
     }
   }

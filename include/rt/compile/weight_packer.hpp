@@ -136,6 +136,7 @@ class WeightPacker {
     for (const NodeId output : graph_.outputs) facts_[output].is_needed = true;
     for (auto id = static_cast<NodeId>(facts_.size()); id-- > 0;) {
       const Node& node = graph_[id];
+      facts_[id].is_needed |= graph_.stands_for_effect(id);
       if (!facts_[id].is_needed) continue;
       const std::size_t count = takes_panels(node) ? 1 : node.inputs.size();
       for (std::size_t i = 0; i < count; ++i) facts_[node.inputs[i]].is_needed = true;

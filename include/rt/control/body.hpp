@@ -138,6 +138,7 @@ class ControlBuilder {
   TensorList execute(const std::shared_ptr<Control>& control, List<Spec> results) && {
     control->outputs = results.size();
     control->results = std::move(results);
+    for (const auto& body : bodies_) control->has_effect |= body->graph.has_effect();
     control->bodies = std::move(bodies_);
     TensorList outputs(control->outputs);
     if (outputs.empty()) return outputs;

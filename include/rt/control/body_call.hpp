@@ -84,7 +84,7 @@ inline bool need_parameters(const Function& body, std::span<const bool> outputs,
   for (std::size_t i = 0; i < outputs.size(); ++i) is_reached[graph.outputs[i]] |= outputs[i];
   bool has_added = false;
   for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
-    if (!is_reached[id]) continue;
+    if (!is_reached[id] && !graph.stands_for_effect(id)) continue;
     const Node& node = graph[id];
     for (const NodeId input : node.inputs) is_reached[input] = true;
     if (node.op() != Op::parameter || node.payload >= needed.size()) continue;

@@ -60,6 +60,12 @@ class Closure {
     return *device_;
   }
 
+  [[nodiscard]] bool has_effect() const {
+    bool has_any = false;
+    for (const Body& body : bodies_) has_any |= body.function.graph.has_effect();
+    return has_any;
+  }
+
   /// The first values of the variables that are assigned.
   [[nodiscard]] Tensors state() const { return state_; }
 

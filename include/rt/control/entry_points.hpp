@@ -25,12 +25,16 @@ inline TensorList branch_between(Runtime& runtime, const Tensor& condition,
                 result_specs(closure.add(bodies[1], {}, {})));
   }
   const AbstractDevice& device = closure.close();
+  const bool has_effect = closure.has_effect();
   List<BodyFunction> pure;
   for (std::size_t i = 0; i < bodies.size(); ++i) {
-    pure.push_back([&closure, i](Tensors) {
+    pure.push_back([&, i](Tensors) {
       TensorList state = list_of(closure.state());
       TensorList outputs = closure.run(i, {}, state);
       append(outputs, state);
+      // An op needs a result, and a branch that has none may still have an effect.
+      if (outputs.empty() && has_effect)
+        outputs.push_back(filled(runtime, {bool_, {}}, 0, &device));
       return outputs;
     });
   }

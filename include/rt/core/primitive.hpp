@@ -225,6 +225,7 @@ struct Operation {
   [[nodiscard]] std::string_view name() const;
   /// The op's own kernel for a device, if it has one.
   [[nodiscard]] const CustomKernel* kernel_for(const AbstractDevice& runner) const;
+  [[nodiscard]] bool has_effect() const;
   /// Of a `scatter_add`.
   [[nodiscard]] Combine combine() const {
     return ints.rank() > 1 ? static_cast<Combine>(ints[1]) : Combine::add;
@@ -262,6 +263,10 @@ struct Composite {
   /// Whether it has one output, each element of which depends only on the same element of the
   /// inputs, which broadcast. `vmap` then applies the op itself to a batch, so it keeps its rule.
   bool is_elementwise = false;
+  /// Whether its kernels do more than write their outputs, as a collective does. They then run
+  /// once for each use, even an unused or empty one, in program order and on the calling thread or
+  /// the async queue.
+  bool has_effect = false;
 };
 
 namespace detail {
@@ -284,6 +289,8 @@ enum class Builtin : std::uint8_t {
 inline std::string_view Operation::name() const {
   return composite != nullptr ? composite->name : primitive(op).name;
 }
+
+inline bool Operation::has_effect() const { return composite != nullptr && composite->has_effect; }
 
 inline const CustomKernel* Operation::kernel_for(const AbstractDevice& runner) const {
   if (composite == nullptr) return nullptr;

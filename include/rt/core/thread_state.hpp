@@ -27,6 +27,7 @@ struct ThreadState {
   /// That of the call that the thread is working for.
   const Cancellation* cancellation = nullptr;
   std::uint32_t unplanned_ops = 0;  ///< See `OpPlans::consider`.
+  std::uint32_t effects = 0;        ///< Counts the kernels with an effect that it has run.
   bool sweeps_back = false;         ///< See `BlockedProduct`.
   std::uint8_t shelf = 0;   ///< Which part of a handle pool to use, plus one; 0 until first needed.
   std::uint8_t stripe = 0;  ///< Which table of a `ThreadCache` to try first.

@@ -19,7 +19,7 @@
 namespace rt::detail {
 
 /// The body of a control op, or of a real-time plan. It is one cluster if it can be. One with a
-/// transfer or a custom kernel is an Executable, and copies its buffers in and out.
+/// transfer, a custom kernel or an effect is an Executable, and copies its buffers in and out.
 class DeviceBody final : public CompiledBody {
  public:
   [[gnu::cold]] DeviceBody(const Function& function, std::span<const bool> needed, const Site& site,
@@ -46,6 +46,7 @@ class DeviceBody final : public CompiledBody {
       }
       if (site.is_real_time) make_real_time(node);
       is_one_cluster &= node.op() != Op::transfer && node.op() != Op::composite &&
+                        !node.operation.has_effect() &&
                         (node.device() == nullptr || node.device() == site.device);
     }
     if (!is_one_cluster) {
@@ -148,6 +149,10 @@ class DeviceBody final : public CompiledBody {
   }
 
   void make_real_time(Node& node) const {
+    if (node.operation.has_effect()) {
+      fail(Code::unimplemented, "prepare: ", node.operation.name(),
+           " has an effect outside the function, which a real-time plan cannot have");
+    }
     if (node.op() == Op::composite) {
       fail(Code::unimplemented, "prepare: the op ", node.operation.name(),
            " has only kernels of its own, which rt cannot keep from allocating or locking; give it "

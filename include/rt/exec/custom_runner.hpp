@@ -5,10 +5,18 @@
 
 #include <rt/core/abstract_function.hpp>
 #include <rt/core/shape_rules.hpp>
+#include <rt/core/thread_state.hpp>
 #include <rt/core/workers.hpp>
 #include <rt/exec/op_runner.hpp>
 
 namespace rt::detail {
+
+/// Comes before a kernel with an effect, which follows those that are queued.
+[[gnu::cold]] inline void begin_effect(Runtime& runtime) {
+  if (this_thread.solo != nullptr) fail(Code::aborted, "a rehearsal ends at its first effect");
+  runtime.drain();
+  ++this_thread.effects;
+}
 
 /// Runs an op's own kernel for `device`, on resolved inputs that are where the kernel needs them.
 [[gnu::noinline]] inline void run_custom_kernel(const Operation& operation, Inputs inputs,
@@ -20,7 +28,7 @@ namespace rt::detail {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     held.push_back(runner.dense_on(*inputs[i], Target::of(device.home(kernel.input(i)))));
   }
-  bool has_work = false;
+  bool has_work = operation.has_effect();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     held.push_back(runner.tensors().allocate(specs[i], device, kernel.output(i)));
     has_work |= held.back().size() > 0;
@@ -34,6 +42,7 @@ namespace rt::detail {
 
   const std::span<const Buffer> all = buffers;
   const KernelCall call{operation, all.first(inputs.size()), all.last(outputs.size()), workers};
+  if (operation.has_effect()) begin_effect(*held.back().state().runtime);
   if (has_work && device.lanes() == nullptr) {
     device.synchronize();
     kernel.run(call);

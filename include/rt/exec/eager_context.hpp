@@ -103,14 +103,16 @@ class EagerContext final : public AbstractContext {
            !queue_.is_own_thread();
   }
 
-  /// Does `work`. If memory runs out, frees what can be freed and does it once more.
+  /// Does `work`. If memory runs out before any effect, frees what can be freed and does it once
+  /// more.
   template <class Work>
   void with_room(const Work& work) {
+    const std::uint32_t effects = this_thread.effects;
     for (bool is_first = true;; is_first = false) {
       try {
         return work();
       } catch (const Error& error) {
-        if (!is_first || !make_room(error)) throw;
+        if (!is_first || effects != this_thread.effects || !make_room(error)) throw;
       }
     }
   }

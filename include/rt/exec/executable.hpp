@@ -100,15 +100,22 @@ class Executable {
     }
     const List<Part> parts = Partitioner::run(graph);
     std::vector<std::size_t> last_node_of;
+    const bool stays_on_caller = graph.has_effect();
+    std::size_t last_effect = Part::nothing;
     NodeSpec spec;
     for (const Part& part : parts) {
       spec.inputs.clear();
       spec.after.clear();
       for (const NodeId input : part.inputs) spec.inputs.push_back(value_of[input]);
       if (part.after != Part::nothing) spec.after.push_back(last_node_of[part.after]);
+      if (stays_on_caller && part.graph.has_effect()) {
+        if (last_effect != Part::nothing) spec.after.push_back(last_node_of[last_effect]);
+        last_effect = last_node_of.size();
+      }
       spec.outputs = part.outputs.size();
       // Other devices only queue the work.
       spec.is_costly = part.op != Op::transfer && part.device->space() == MemorySpace::host;
+      spec.is_costly &= !stays_on_caller;
       Added added = add_part(part, spec, draft);
       last_node_of.push_back(added.node);
       for (const NodeId output : part.outputs) value_of[output] = added.value++;

@@ -53,6 +53,21 @@ struct Graph {
   }
 
   const Node& operator[](NodeId id) const { return nodes[id]; }
+
+  /// Whether a node is the first result of an op with an effect. It is needed, as an output is.
+  [[nodiscard]] bool stands_for_effect(NodeId id) const {
+    const Node& node = nodes[id];
+    return node.op() == Op::result && node.payload == 0 &&
+           nodes[node.inputs[0]].operation.has_effect();
+  }
+
+  // NOLINTNEXTLINE(*-no-recursion): only as deep as composites nest
+  [[nodiscard, gnu::cold]] bool has_effect() const {
+    for (const Node& node : nodes) {  // NOLINT(*-anyofallof)
+      if (node.operation.has_effect() || (node.body && node.body->has_effect())) return true;
+    }
+    return false;
+  }
 };
 
 /// A graph as it was traced, with what it refers to.

@@ -41,6 +41,9 @@ class Partitioner {
       if (pass.part_of_[id] != nowhere) pass.copy(id, pass.part_of_[id]);
     }
     for (const NodeId output : graph.outputs) pass.export_value(output);
+    for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+      if (graph.stands_for_effect(id)) pass.export_value(id);
+    }
     return std::move(pass.parts_);
   }
 

@@ -19,18 +19,23 @@ struct Stage {
 };
 
 /// Gives each node of a pure graph its earliest stage; or, if waiting holds less memory than its
-/// value does, the latest that its readers allow.
+/// value does, the latest that its readers allow. Each op with an effect has a later stage than the
+/// one before it.
 class Stager {
  public:
   [[gnu::cold]] static List<Stage> run(const Graph& graph) {
     List<Facts> facts(graph.nodes.size());
     List<Stage> stages(facts.size());
+    std::size_t after_effects = 0;
     for (NodeId id = 0; id < stages.size(); ++id) {
       for (const NodeId input : graph[id].inputs) {
         ++facts[input].readers;
         stages[id].number = std::max(stages[id].number,
                                      stages[input].number + cuts(graph, graph[input], graph[id]));
       }
+      if (!graph[id].operation.has_effect()) continue;
+      stages[id].number = std::max(stages[id].number, after_effects);
+      after_effects = stages[id].number + 1;
     }
     for (const NodeId output : graph.outputs) facts[output].is_output = true;
     for (NodeId id = 0; id < stages.size(); ++id) weigh(graph[id], facts[id], facts);

@@ -17,7 +17,7 @@
 
 namespace rt::detail {
 
-/// A graph of primitives and custom kernels, with no effects. Everything that it reads is a
+/// A graph of primitives and custom kernels, with no variables. Everything that it reads is a
 /// parameter, and its outputs end with the new values of the variables that it assigns.
 struct PureGraph {
   Graph graph;
@@ -100,6 +100,7 @@ class Simplifier {
   }
 
   NodeId add(Node node) {
+    if (node.operation.has_effect()) return graph_.add(std::move(node));
     const std::optional<NodeId> same = equivalent_input(node);
     if (same && graph_[*same].spec == node.spec && graph_[*same].device() == node.device()) {
       return *same;
@@ -194,7 +195,8 @@ class Simplifier {
   void prune_into(PureGraph& pure) {
     List<std::uint8_t> needed(graph_.nodes.size());
     for (const NodeId output : graph_.outputs) needed[output] = 1;
-    for (std::size_t id = needed.size(); id-- > 0;) {
+    for (auto id = static_cast<NodeId>(needed.size()); id-- > 0;) {
+      if (graph_.stands_for_effect(id)) needed[id] = 1;
       for (const NodeId input : graph_.nodes[id].inputs) needed[input] |= needed[id];
     }
     List<NodeId> renamed(needed.size());
