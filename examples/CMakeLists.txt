@@ -15,6 +15,12 @@ target_link_libraries(fashion_mnist PRIVATE ZLIB::ZLIB)
 target_link_libraries(fine_tune_onnx PRIVATE rt::io rt::onnx)
 target_link_libraries(run_onnx PRIVATE rt::io rt::onnx rt::profiler)
 
+# Its test is in test/mpi.
+if(TARGET rt::mpi)
+  add_executable(data_parallel data_parallel.cpp)
+  target_link_libraries(data_parallel PRIVATE rt::mpi rt::io ZLIB::ZLIB rt_warnings)
+endif()
+
 foreach(example controller custom_allocator custom_device custom_op custom_placement fit_springs)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE rt::rt rt_warnings)

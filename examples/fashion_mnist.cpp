@@ -10,40 +10,19 @@
 #include <numeric>
 #include <print>
 #include <random>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include <rt/rt.hpp>
 
 #include "devices.hpp"
-#include "idx.hpp"
+#include "fashion_data.hpp"
 #include "progress_bar.hpp"
 
 namespace {
 
-constexpr int pixels = 28 * 28;
-constexpr int classes = 10;
 constexpr int epochs = 8;
 constexpr std::int64_t batch_size = 64;
-
-struct Dataset {
-  rt::Tensor images;  // uint8[count, pixels]
-  rt::Tensor labels;  // uint8[count]
-};
-
-Dataset load(rt::AbstractContext& ctx, const std::filesystem::path& folder,
-             const std::string& set) {
-  const rt::Tensor images = read_idx(ctx, folder / (set + "-images-idx3-ubyte"));
-  const rt::Tensor labels = read_idx(ctx, folder / (set + "-labels-idx1-ubyte"));
-  if (labels.rank() != 1 || labels.size() == 0 ||
-      images.shape() != rt::Shape{labels.size(), 28, 28}) {
-    throw std::runtime_error("the " + set + " files hold images " + to_string(images.shape()) +
-                             " and labels " + to_string(labels.shape()) +
-                             ", and should hold [n, 28, 28] and [n]");
-  }
-  return {rt::reshape(images, {-1, pixels}), labels};
-}
 
 struct Network {
   std::vector<rt::Variable> parameters;  // The weights and the bias of each layer.
@@ -135,7 +114,7 @@ void train(rt::AbstractContext& ctx, const Network& network, const Dataset& data
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::filesystem::path folder = argc > 1 ? argv[1] : "/usr/share/datasets/fashion-mnist";
+  const std::filesystem::path folder = argc > 1 ? argv[1] : installed_data;
   rt::Context<Devices> ctx;
   const Dataset training = load(ctx, folder, "train");
   const Dataset test = load(ctx, folder, "t10k");

@@ -158,6 +158,11 @@ file(GLOB_RECURSE headers CONFIGURE_DEPENDS
 if(NOT TARGET xbyak::xbyak)
   list(FILTER headers EXCLUDE REGEX "x86")
 endif()
+if(NOT TARGET rt::mpi)
+  list(FILTER headers EXCLUDE REGEX "^rt/mpi")
+elseif(NOT TARGET rt::nccl)
+  list(REMOVE_ITEM headers rt/mpi/nccl.hpp)
+endif()
 add_library(rt_headers_alone OBJECT)
 foreach(header IN LISTS headers)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
@@ -166,9 +171,15 @@ foreach(header IN LISTS headers)
 endforeach()
 target_link_libraries(rt_headers_alone PRIVATE
   rt::dlpack rt::io rt::onnx rt::profiler rt::saved_function GTest::gtest rt_warnings)
+target_link_libraries(rt_headers_alone PRIVATE
+  $<TARGET_NAME_IF_EXISTS:rt::mpi> $<TARGET_NAME_IF_EXISTS:rt::nccl>)
 target_compile_options(rt_headers_alone PRIVATE -O0 -g0)
 set_target_properties(rt_headers_alone PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 if(TARGET rt::cuda AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
   add_subdirectory(cuda)
+endif()
+
+if(TARGET rt::mpi)
+  add_subdirectory(mpi)
 endif()
