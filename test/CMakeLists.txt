@@ -73,6 +73,7 @@ rt_add_test(rt_runtime_tests
   device_laws_test.cpp
   devices_test.cpp
   disk_store_test.cpp
+  effects_test.cpp
   entry_test.cpp
   executor_test.cpp
   executor_threads_test.cpp
@@ -166,6 +167,11 @@ endif()
 if(NOT TARGET rt::remote)
   list(FILTER headers EXCLUDE REGEX "^rt/(remote|worker)")
 endif()
+if(NOT TARGET rt::mpi)
+  list(FILTER headers EXCLUDE REGEX "^rt/mpi")
+elseif(NOT TARGET rt::nccl)
+  list(REMOVE_ITEM headers rt/mpi/nccl.hpp)
+endif()
 add_library(rt_headers_alone OBJECT)
 foreach(header IN LISTS headers)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cpp)
@@ -174,10 +180,14 @@ foreach(header IN LISTS headers)
 endforeach()
 target_link_libraries(rt_headers_alone PRIVATE
   rt::dlpack rt::io rt::onnx rt::profiler rt::saved_function GTest::gtest rt_warnings
-  $<TARGET_NAME_IF_EXISTS:rt::remote>)
+  $<TARGET_NAME_IF_EXISTS:rt::remote> $<TARGET_NAME_IF_EXISTS:rt::mpi> $<TARGET_NAME_IF_EXISTS:rt::nccl>)
 target_compile_options(rt_headers_alone PRIVATE -O0 -g0)
 set_target_properties(rt_headers_alone PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 if(TARGET rt::cuda AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
   add_subdirectory(cuda)
+endif()
+
+if(TARGET rt::mpi)
+  add_subdirectory(mpi)
 endif()
