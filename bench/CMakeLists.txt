@@ -20,6 +20,11 @@ target_link_libraries(rt_accuracy PRIVATE rt_bench_context)
 add_executable(rt_growth growth.cpp)
 target_link_libraries(rt_growth PRIVATE rt_bench_context)
 
+if(TARGET rt::mpi)
+  add_executable(rt_data_parallel_bench data_parallel.cpp)
+  target_link_libraries(rt_data_parallel_bench PRIVATE rt_bench_context rt::mpi)
+endif()
+
 # compare.py compiles these itself, to time the compiler. The target gives it their flags, and
 # puts them in the compilation database.
 add_library(rt_footprint OBJECT EXCLUDE_FROM_ALL

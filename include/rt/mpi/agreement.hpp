@@ -35,8 +35,9 @@ inline std::string describe(const Collective& collective, const Spec& spec, bool
         op);
   const auto other =
       std::ranges::find_if(lines, [&](const Line& each) { return each != lines[0]; });
-  fail(Code::invalid_argument, op, ": the ranks disagree: rank 0 is at ", lines[0].data(),
-       ", and rank ", other - lines.begin(), " at ", other->data(),
+  fail(Code::invalid_argument, op, ": the ranks disagree: rank 0 is at ",
+       std::string_view(lines[0].data()), ", and rank ", other - lines.begin(), " at ",
+       std::string_view(other->data()),
        "; every rank must issue the same collectives in the same order");
 }
 

@@ -26,7 +26,7 @@ inline void check(int status, std::string_view op) {
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   MPI_Error_string(status, text.data(), &length);
-  fail(Code::internal, op, ": MPI failed with ", text.data());
+  fail(Code::internal, op, ": MPI failed with ", std::string_view(text.data()));
 }
 
 /// At any other time, nearly every MPI call ends the process.
