@@ -354,6 +354,15 @@ Tensor nested(const Tensor& x, int depth) {
   return checkpoint(Unary([depth](const Tensor& a) { return nested(a, depth - 1); }))(x);
 }
 
+TEST_F(Saving, RefusesAnEffectThatIsNotRegistered) {
+  static constexpr Composite noisy{
+      .name = "noisy", .infer = like_first, .kernels = cube_kernels, .has_effect = true};
+  const auto save_it = [&] {
+    saved([](const Tensor& x) { return apply_own(noisy, x); }, vec({0}));
+  };
+  EXPECT_TRUE(fails(Code::unimplemented, {"noisy", "effect"}, save_it));
+}
+
 TEST_F(Saving, RefusesWhatNoFileCanDescribe) {
   const Tensor x = vec({1});
   const auto refuses = [&](Code code, Words words, const Unary& f) {

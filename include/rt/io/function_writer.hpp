@@ -112,8 +112,12 @@ class GraphWriter {
     // Most of rt's own composites are just their parts, and must not pass for a user's op of the
     // name.
     const auto registered = find_registered(runtime_, composite.name);
-    if (record.has_gradient_rule || !composite.kernels.empty() ||
-        (registered && registered->composite == &composite)) {
+    const bool is_registered = registered && registered->composite == &composite;
+    if (composite.has_effect && !is_registered) {
+      fail(Code::unimplemented, composite.name,
+           ": its effect belongs to this process; keep it out of a function that is saved or sent");
+    }
+    if (record.has_gradient_rule || !composite.kernels.empty() || is_registered) {
       record.label = composite.name;
     }
     if (composite.decompose == nullptr) return;
