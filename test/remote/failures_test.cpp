@@ -118,7 +118,7 @@ TEST_F(RemoteFailures, OfOneWorkerHoldUpNoOther) {
   const WorkerProcess other;
   ctx = make_remote({.remote = options_for({worker->address, other.address})});
   const Tensor never = endless();
-  std::jthread waiter([&] { expect_loss([&] { static_cast<void>(never.item<float>()); }); });
+  const std::jthread waiter([&] { expect_loss([&] { static_cast<void>(never.item<float>()); }); });
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
   const Scope there = ctx->on(task1);
   EXPECT_TRUE(holds(ctx->ones({1}) + 1, {2}));
